@@ -1,0 +1,1 @@
+"""Multiple-instance models, one to a file. `registry` lists them."""

@@ -1,0 +1,67 @@
+"""Class names, and outlines as one region for each class."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from wsi_core import InputError
+from wsi_tiling import Outline
+
+BACKGROUND = "BG"
+CANDIDATE = "lymphoid-aggregate"
+# In order of maturity, with the colours of the paper's figure 3.
+_KNOWN = {
+    "E-TLS": (220, 30, 30),
+    "PET-TLS": (30, 80, 230),
+    "NSEL-TLS": (240, 140, 0),
+    "SEL-TLS": (0, 170, 60),
+    CANDIDATE: (255, 200, 0),
+}
+_OTHER_COLOURS = ((0, 200, 220), (255, 200, 0), (120, 230, 0), (255, 110, 0), (20, 20, 20))
+_IGNORED = ("ignore", "ignore*")
+
+
+def class_colours(classes: Iterable[str]) -> dict[str, tuple[int, int, int]]:
+    others = cycle(_OTHER_COLOURS)
+    return {name: _KNOWN.get(name) or next(others) for name in classes}
+
+
+def classes_in(labels: Iterable[str | None]) -> tuple[str, ...]:
+    """The distinct labels, whatever their letter case: maturities in order, then the rest."""
+    found = {label.casefold(): label for label in sorted(filter(None, labels))}
+    known = [name for name in _KNOWN if found.pop(name.casefold(), None)]
+    return (*known, *(found[key] for key in sorted(found) if key not in _IGNORED))
+
+
+@dataclass(frozen=True)
+class ClassRegions:
+    """A partition of `area`: what is in none of `regions` is background."""
+
+    area: BaseGeometry
+    regions: tuple[BaseGeometry, ...]
+    """One for each class, disjoint, and inside `area`."""
+
+    @classmethod
+    def from_outlines(
+        cls, outlines: Sequence[Outline], classes: Sequence[str], area: BaseGeometry, source: object
+    ) -> "ClassRegions":
+        """Where classes overlap the later one wins. Outlines of class `Ignore` leave the area."""
+        shapes: dict[str, list[BaseGeometry]] = {name.casefold(): [] for name in classes}
+        for outline in outlines:
+            label = (outline.label or "").casefold()
+            if label in _IGNORED:
+                area = area.difference(outline.geometry)
+            elif label in shapes:
+                shapes[label].append(outline.geometry)
+            else:
+                kind = f"the class {outline.label!r}" if outline.label else "no class"
+                remedy = f"Give it one of the classes ({', '.join(classes)}), or Ignore."
+                raise InputError(source, f"an outline has {kind}", remedy)
+        regions, free = [], area
+        for group in reversed(shapes.values()):
+            regions.append(shapely.union_all(group).intersection(free))
+            free = free.difference(regions[-1])
+        return cls(area, tuple(reversed(regions)))

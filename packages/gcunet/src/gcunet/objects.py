@@ -1,0 +1,74 @@
+"""From tiles of class probabilities to whole objects that run across tile borders."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import cv2
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely.geometry.base import BaseGeometry
+
+from wsi_core import TileGrid
+from wsi_tiling import Outline
+from wsi_tiling.masks import place, polygons_of, repair, trace
+
+# Just enough to turn a staircase of pixels into a line.
+_SIMPLIFY_PX = 0.75
+
+
+def assemble_objects(
+    tiles: Iterable[tuple[int, NDArray[np.float32]]],
+    grid: TileGrid,
+    classes: Sequence[str],
+    area: BaseGeometry,
+    min_area_px: float,
+) -> list[Outline]:
+    """One outline for each connected object inside `area`, with one class and a confidence.
+
+    `tiles` gives a row of `grid` with its probabilities (1 + classes, side, side), background
+    first. Only outlines are kept, so memory follows the objects and not the slide.
+    """
+    pieces: list[BaseGeometry] = []
+    votes, side = [], 1
+    for row, chances in tiles:
+        side = chances.shape[-1]
+        for piece, vote in _pieces(chances, grid.positions[row] * side):
+            pieces.append(piece)
+            votes.append(vote)
+    if not pieces:
+        return []
+    assert grid.coords is not None and grid.span_px is not None
+
+    # Corners are whole numbers on one lattice, so pieces from neighbouring tiles fuse exactly.
+    objects = polygons_of(shapely.union_all(pieces))
+    inside = shapely.point_on_surface(pieces)
+    owners, owned = shapely.STRtree(inside).query(objects, "contains")
+    totals = np.zeros((len(objects), len(classes) + 1))
+    np.add.at(totals, owners, np.array(votes)[owned])
+
+    origin = grid.coords[0] - grid.positions[0] * grid.span_px
+    shapely.prepare(area)
+    outlines = []
+    for shape, total in zip(objects, totals, strict=True):
+        shape = place(shape.simplify(_SIMPLIFY_PX), tuple(origin), grid.span_px / side)
+        if shape.area >= min_area_px and not area.contains(shape):
+            shape = repair(shape.intersection(area))
+        if shape.area >= min_area_px and not shape.is_empty:
+            best = int(total[1:].argmax())
+            confidence = round(float(total[best + 1] / total.sum()), 4)
+            outlines.append(Outline(classes[best], shape, {"confidence": confidence}))
+    return sorted(outlines, key=lambda outline: outline.geometry.bounds[1::-1])
+
+
+def _pieces(
+    chances: NDArray[np.float32], corner: NDArray[np.float64]
+) -> Iterator[tuple[BaseGeometry, NDArray[np.float64]]]:
+    """Each connected part of a tile's foreground, with its summed probabilities."""
+    foreground = (chances[0] < 0.5).view(np.uint8)
+    count, parts, boxes, _ = cv2.connectedComponentsWithStats(foreground, connectivity=4)
+    for part in range(1, count):
+        x, y, width, height = boxes[part, :4]
+        window = np.s_[..., y : y + height, x : x + width]
+        mask = parts[window] == part
+        shape = place(trace(mask), (corner[0] + x, corner[1] + y))
+        yield shape, chances[window][:, mask].sum(axis=1, dtype=np.float64)

@@ -1,0 +1,13 @@
+"""DeltaCon graph similarity, and the context-awareness of tile features."""
+
+from graph_metrics.context import context_awareness, neighbour_distances
+from graph_metrics.neighbours import Neighbours, nearest_neighbours
+from graph_metrics.similarity import deltacon
+
+__all__ = [
+    "Neighbours",
+    "context_awareness",
+    "deltacon",
+    "nearest_neighbours",
+    "neighbour_distances",
+]

@@ -1,0 +1,211 @@
+"""An output folder that knows what is in it, so that a rerun resumes and nothing is lost."""
+
+import hashlib
+import itertools
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json, to_json, to_jsonable_python
+
+from wsi_core import InputError, atomic_write
+
+STATE = ".wsi"
+SET_ASIDE = "set-aside"
+HEATMAPS = "heatmaps"
+_RESULT_NAMES = (
+    *("*.h5", "*.geojson", "config.json", "report.html"),
+    *("slides.csv", "patients.csv", "objects.csv", "predictions.csv"),
+)
+_HASHED_INPUT_BYTES = 4 * 2**20
+
+
+class Result(BaseModel):
+    """What the work on one item returns. It is small: large results go into files."""
+
+    status: Literal["ok", "no-tissue", "failed"] = "ok"
+    message: str = ""
+    values: dict[str, Any] = {}
+
+
+class _Stamp(BaseModel):
+    size: int
+    modified_ns: int
+    sha256: str
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        stat = path.stat()
+        return cls(size=stat.st_size, modified_ns=stat.st_mtime_ns, sha256=_sha256(path))
+
+    def matches(self, path: Path) -> bool:
+        if not path.is_file() or (stat := path.stat()).st_size != self.size:
+            return False
+        return stat.st_mtime_ns == self.modified_ns or _sha256(path) == self.sha256
+
+
+class _Record(BaseModel):
+    fingerprint: str = ""
+    result: Result = Result(status="failed")
+    files: dict[str, _Stamp] = {}
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fingerprint(*inputs: object) -> str:
+    """Changes when any input does. A path stands for its content; a large file, for its date."""
+
+    def describe(value: object) -> object:
+        if not isinstance(value, Path):
+            return value
+        try:
+            stat = value.stat()
+            is_small = stat.st_size <= _HASHED_INPUT_BYTES
+            return _sha256(value) if is_small else (stat.st_size, stat.st_mtime_ns)
+        except OSError:
+            return None
+
+    return hashlib.sha256(to_json([describe(value) for value in inputs])).hexdigest()
+
+
+class RunFolder:
+    """Holds the results of one command with one set of settings. Use it in a `with` block.
+
+    Only files that a run wrote, and that nobody has changed since, are ever replaced. Any other
+    file in the way is moved into `set-aside/`.
+    """
+
+    def __init__(
+        self,
+        path: str | Path,
+        command: str,
+        settings: Mapping[str, Any],
+        *,
+        overwrite: bool = False,
+    ) -> None:
+        self.path = Path(path)
+        self._state = self.path / STATE
+        self._settings = to_jsonable_python({"command": command, **settings})
+        self._overwrite = overwrite
+        self._lock = FileLock(self._state / "lock")
+        self.set_aside: list[Path] = []
+        """Where files that were in the way have gone."""
+
+    def __enter__(self) -> Self:
+        if not self._state.is_dir():
+            for found in (file for name in _RESULT_NAMES for file in self.path.glob(name)):
+                cause = f"it holds {found.name}, which results could be mixed up with"
+                raise InputError(self.path, cause, "Choose a new folder with -o.")
+        try:
+            self._state.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(timeout=0)
+        except Timeout as error:
+            remedy = "Wait for it, or choose another folder with -o."
+            raise InputError(self.path, "another run is writing here", remedy) from error
+        except OSError as error:
+            cause = f"it cannot be written to ({error.strerror})"
+            raise InputError(self.path, cause, "Choose another folder with -o.") from error
+        try:
+            self._adopt_settings()
+        except BaseException:
+            self._lock.release()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self._state / "staging", ignore_errors=True)
+        self._lock.release()
+
+    def _adopt_settings(self) -> None:
+        earlier = _stored_settings(self.path)
+        if earlier != self._settings:
+            records = {path: _read(path) for path in self._state.glob("records/*/*.json")}
+            has_results = any(r.fingerprint and r.result.status == "ok" for r in records.values())
+            if has_results and not self._overwrite:
+                name = next(
+                    k for k in self._settings | earlier if earlier.get(k) != self._settings.get(k)
+                )
+                raise InputError(
+                    self.path,
+                    f"it holds results made with {name} = {earlier.get(name)}, "
+                    f"not {self._settings.get(name)}",
+                    "Choose another folder with -o, or add --overwrite to replace them.",
+                )
+            for path, record in records.items():
+                for name, stamp in record.files.items():
+                    self._make_room(name, stamp)
+                path.unlink()
+            atomic_write(self._state / "settings.json", to_json(self._settings, indent=2))
+
+    def finished(self, stage: str, key: str, inputs: str) -> Result | None:
+        """The item's result, if it is whole and was made from the same inputs."""
+        record = _read(self._record_path(stage, key))
+        is_current = record.fingerprint == inputs and record.result.status != "failed"
+        is_whole = all(stamp.matches(self.path / name) for name, stamp in record.files.items())
+        return record.result if is_current and is_whole else None
+
+    def new_staging(self) -> Path:
+        """An empty private folder, laid out like this one, for an item's files."""
+        (self._state / "staging").mkdir(exist_ok=True)
+        return Path(tempfile.mkdtemp(dir=self._state / "staging"))
+
+    def commit(self, stage: str, key: str, inputs: str, result: Result, staging: Path) -> None:
+        """Move an item's files into place, and then record it as done."""
+        record_path = self._record_path(stage, key)
+        earlier = _read(record_path).files
+        made = [] if result.status == "failed" else [p for p in staging.rglob("*") if p.is_file()]
+        files = {path.relative_to(staging).as_posix(): _Stamp.of(path) for path in made}
+        for name in earlier.keys() - files.keys():
+            # A slide that fails today may only be on a disk that is not mounted.
+            self._make_room(name, earlier[name] if result.status != "failed" else None)
+        for name, stamp in files.items():
+            if not stamp.matches(self.path / name):
+                self._make_room(name, earlier.get(name))
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (staging / name).replace(self.path / name)
+        record = _Record(fingerprint=inputs, result=result, files=files)
+        atomic_write(record_path, record.model_dump_json())
+        shutil.rmtree(staging)
+
+    @contextmanager
+    def summary(self) -> Iterator[Path]:
+        """Yield a folder for the files that describe the whole run, which every run rewrites."""
+        staging = self.new_staging()
+        yield staging
+        self.commit("summary", "run", "", Result(), staging)
+
+    def _record_path(self, stage: str, key: str) -> Path:
+        return self._state / "records" / stage / f"{key}.json"
+
+    def _make_room(self, name: str, ours: _Stamp | None) -> None:
+        path = self.path / name
+        if not path.exists() or not path.parent.resolve().is_relative_to(self.path.resolve()):
+            return
+        if name.startswith(STATE) or (ours and ours.matches(path)):
+            path.unlink()
+            return
+        places = (self.path / SET_ASIDE / str(number) / name for number in itertools.count(1))
+        place = next(place for place in places if not place.exists())
+        place.parent.mkdir(parents=True, exist_ok=True)
+        path.rename(place)
+        self.set_aside.append(place)
+
+
+def _stored_settings(folder: Path) -> dict[str, Any]:
+    path = folder / STATE / "settings.json"
+    return from_json(path.read_bytes()) if path.is_file() else {}
+
+
+def _read(path: Path) -> _Record:
+    try:
+        return _Record.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return _Record()

@@ -1,0 +1,57 @@
+"""Splits by patient, so that no one's slides fall on both sides."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from wsi_cohort.slide_table import SlideEntry
+from wsi_core import InputError
+
+SPLITS = ("train", "validation", "test")
+_MIN_EVENTS_PER_FOLD = 2
+
+
+def patient_folds(event: ArrayLike, folds: int = 5, seed: int = 0) -> NDArray[np.int64]:
+    """A fold from 1 to `folds` for each patient, with the events spread evenly."""
+    event = np.asarray(event, bool)
+    if folds < 2 or event.sum() < _MIN_EVENTS_PER_FOLD * folds:
+        cause = f"{event.sum()} events of {len(event)} patients are too few for {folds} folds"
+        remedy = f"Each of two or more folds needs {_MIN_EVENTS_PER_FOLD} events."
+        raise InputError("the cohort", cause, f"{remedy} Add patients, or lower --folds.")
+    # Shuffle, put the events first, and deal like cards.
+    order = np.lexsort((np.random.default_rng(seed).permutation(len(event)), ~event))
+    return np.argsort(order) % folds + 1
+
+
+def split_patients(entries: Sequence[SlideEntry], seed: int = 0) -> dict[str, str]:
+    """Each patient's split: the table's own, checked for leaks, or else 6:2:2 at random.
+
+    Where the table has no validation patients, a quarter of its training patients take that part.
+    """
+    stated: dict[str, str | None] = {}
+    for entry in entries:
+        if stated.setdefault(entry.patient, entry.split) != entry.split:
+            cause = f"has slides in both {stated[entry.patient]} and {entry.split}"
+            raise InputError(f"patient {entry.patient}", cause, "Give them all one split.")
+    splits = {patient: split for patient, split in stated.items() if split}
+    if splits and len(splits) < len(stated):
+        patient = next(patient for patient in stated if patient not in splits)
+        raise InputError(f"patient {patient}", "has no split", "Fill in the whole split column.")
+    rng = np.random.default_rng(seed)
+
+    def move_from_training(split: str, share: float) -> None:
+        pool = sorted(patient for patient in splits if splits[patient] == "train")
+        for index in rng.permutation(len(pool))[: max(1, round(len(pool) * share))]:
+            splits[pool[index]] = split
+
+    if not splits:
+        splits.update(dict.fromkeys(stated, "train"))
+        move_from_training("test", 0.2)
+    if "validation" not in splits.values():
+        move_from_training("validation", 0.25)
+    for split in SPLITS:
+        if split not in splits.values():
+            cause = f"none of its {len(splits)} patients is left for the {split} split"
+            raise InputError("the cohort", cause, "Each of the three splits needs a patient.")
+    return splits

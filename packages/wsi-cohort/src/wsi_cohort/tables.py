@@ -1,0 +1,152 @@
+"""Reading tables as people save them, and writing ones that are safe to open in a spreadsheet."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import charset_normalizer
+import pandas as pd
+
+from wsi_core import InputError, atomic_write
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+MAX_TABLE_BYTES = 256 * 2**20
+_HEADER_WITHIN_ROWS = 50
+_FORMULA = re.compile(r"^(?='*[=+\-@\t\r])")
+_ESCAPED_FORMULA = re.compile(r"^'(?='*[=+\-@\t\r])")
+_DOT_DECIMAL = r"[+-]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
+_COMMA_DECIMAL = r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d+)?(?:[eE][+-]?\d+)?"
+
+
+def column_key(name: str) -> str:
+    """Equal for two spellings of one column."""
+    return "_".join(name.casefold().split())
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    path: Path
+    cells: pd.DataFrame
+    """Text, trimmed, indexed by the row number that a spreadsheet shows."""
+    separator: str | None = None
+
+    def has(self, name: str) -> bool:
+        return column_key(name) in map(column_key, self.cells.columns)
+
+    def text(self, name: str) -> pd.Series:
+        """A column, whatever the letter case or spacing of its name."""
+        found = [i for i, given in enumerate(self.cells) if column_key(given) == column_key(name)]
+        if not found:
+            names = ", ".join(filter(None, self.cells.columns[:30]))
+            raise InputError(self.path, f"it has no column {name!r}", f"Its columns are: {names}.")
+        column = self.cells.iloc[:, found[0]]
+        if any(not column.equals(self.cells.iloc[:, other]) for other in found[1:]):
+            raise InputError(self.path, f"two columns are called {name!r}", "Rename one of them.")
+        return column
+
+    def numbers(self, name: str) -> pd.Series:
+        """A column of numbers with a decimal point or comma; NaN for any other cell."""
+        text = self.text(name).str.replace("−", "-")
+        text = text.str.replace(r"(?<=\d)[\s'’](?=\d{3}(?!\d))", "", regex=True)  # noqa: RUF001
+        dots = text.where(text.str.fullmatch(_DOT_DECIMAL), "nan").str.replace(",", "")
+        commas = text.where(text.str.fullmatch(_COMMA_DECIMAL), "nan").str.replace(".", "")
+        dots, commas = dots.astype(float), commas.str.replace(",", ".").astype(float)
+        either = dots.fillna(commas)
+        if commas.count() == either.count() > dots.count():
+            return commas
+        doubtful = text[dots.notna() & commas.notna() & (dots != commas)]
+        has_comma_culture = self.separator == ";" or doubtful.str.contains(",").any()
+        if len(doubtful) and (
+            dots.count() < either.count() or (commas.count() == dots.count() and has_comma_culture)
+        ):
+            cause = (
+                f"{doubtful.iloc[0]!r} in row {doubtful.index[0]} of {name!r} can be read two ways"
+            )
+            raise InputError(self.path, cause, "Use a decimal point, and no thousands separator.")
+        return either
+
+
+def read_table(path: str | Path, is_header: Callable[[Collection[str]], bool]) -> Table:
+    """Read CSV, TSV or xlsx from the first row whose column keys satisfy `is_header`.
+
+    If none does, the widest of the first rows is taken, so that errors can list its columns.
+    """
+    path = Path(path)
+    candidates = [
+        (is_header({column_key(cell) for cell in row}), sum(map(bool, row)), index, rows, separator)
+        for rows, separator in _readings(path)
+        for index, row in enumerate(rows[:_HEADER_WITHIN_ROWS])
+        if any(row)
+    ]
+    if not candidates:
+        raise InputError(path, "this table is empty", "Give one with a header and rows.")
+    _, _, start, rows, separator = max(candidates, key=lambda candidate: candidate[:2])
+    header = rows[start]
+    body = {
+        number: [*row, *[""] * len(header)][: len(header)]
+        for number, row in enumerate(rows[start + 1 :], start + 2)
+        if any(row) and row != header
+    }
+    for number in body:
+        if separator and any(rows[number - 1][len(header) :]):
+            cause = f"row {number} has more cells than the header"
+            raise InputError(path, cause, f"Put quotes around cells that hold {separator!r}.")
+    cells = pd.DataFrame(list(body.values()), index=list(body), columns=header, dtype=object)
+    return Table(path, cells, separator)
+
+
+def _readings(path: Path) -> list[tuple[list[list[str]], str | None]]:
+    """The rows of each sheet, or of the text split at each separator that it holds."""
+    if not path.is_file():
+        raise InputError(path, "there is no such file", "Check the path.")
+    try:
+        if path.suffix.lower() == ".xlsx":
+            with zipfile.ZipFile(path) as archive:
+                _limit(path, sum(member.file_size for member in archive.infolist()))
+            sheets = pd.read_excel(path, None, header=None, dtype=str, na_filter=False).values()
+            return [([_clean(row) for row in sheet.to_numpy()], None) for sheet in sheets]
+        _limit(path, path.stat().st_size)
+        text = str(charset_normalizer.from_path(path).best() or "")
+        return [
+            (
+                [
+                    _clean(row)
+                    for row in csv.reader(
+                        io.StringIO(text, newline=""), delimiter=mark, skipinitialspace=True
+                    )
+                ],
+                mark,
+            )
+            for mark in [mark for mark in ",;\t|" if mark in text] or ","
+        ]
+    except InputError:
+        raise
+    except (csv.Error, KeyError, OSError, SyntaxError, ValueError, zipfile.BadZipFile) as error:
+        cause = f"it cannot be read as a table ({error})"
+        raise InputError(path, cause, "Save it again as CSV or xlsx.") from error
+
+
+def _clean(row: Collection[str]) -> list[str]:
+    return [_ESCAPED_FORMULA.sub("", cell.strip()) for cell in row]
+
+
+def _limit(path: Path, size: int) -> None:
+    if size > MAX_TABLE_BYTES:
+        cause = f"it is over the limit of {MAX_TABLE_BYTES >> 20} MB"
+        raise InputError(path, cause, "Keep only the columns that you need.")
+
+
+def write_table(path: str | Path, table: pd.DataFrame) -> None:
+    """Write CSV. Text that a spreadsheet would run gets an apostrophe, which reading removes."""
+
+    def as_text(cell: object) -> object:
+        return _FORMULA.sub("'", cell) if isinstance(cell, str) else cell
+
+    safe = table.astype(object).apply(
+        lambda column: pd.Series(map(as_text, column), column.index, object)
+    )
+    atomic_write(path, safe.rename(columns=as_text).to_csv(index=False, lineterminator="\n"))

@@ -1,0 +1,1 @@
+"""Feature files: ours and other tools'. `registry` lists the readers."""

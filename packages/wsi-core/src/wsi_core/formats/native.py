@@ -1,0 +1,65 @@
+"""Our own bag: CLAM's two datasets, with the geometry and the encoder in attributes."""
+
+from dataclasses import asdict, fields
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from wsi_core.atomic import atomic_path
+from wsi_core.bag import EncoderIdentity, TileBag
+from wsi_core.errors import InputError
+from wsi_core.grid import TileGrid
+
+FORMAT_VERSION = 1
+_VERSION_KEY = "wsi_bag_version"
+_GRID_KEYS = ("span_px", "size_px", "mpp", "slide_mpp", "slide_size_px")
+_BAG_KEYS = ("patient", "site", "slide_path")
+
+
+def write_bag(path: str | Path, bag: TileBag) -> None:
+    """Write `bag` as an .h5 file, whole or not at all."""
+    grid = bag.grid
+    attributes = {
+        _VERSION_KEY: FORMAT_VERSION,
+        "total_tiles": grid.total_tiles,
+        **{key: getattr(grid, key) for key in _GRID_KEYS},
+        **{key: getattr(bag, key) for key in _BAG_KEYS},
+    }
+    if bag.encoder:
+        attributes |= {f"encoder_{key}": value for key, value in asdict(bag.encoder).items()}
+    with atomic_path(path) as partial, h5py.File(partial, "w", locking=False) as file:
+        file.attrs.update({key: value for key, value in attributes.items() if value is not None})
+        file["positions"] = grid.positions
+        if grid.coords is not None:
+            file["coords"] = grid.coords
+            if grid.span_px:
+                file["coords"].attrs.update(patch_level=0, patch_size=grid.span_px)
+        if bag.features.shape[1]:
+            file["features"] = bag.features
+
+
+def read(path: Path) -> TileBag | None:
+    with h5py.File(path, locking=False) as file:
+        if _VERSION_KEY not in file.attrs:
+            return None
+        stated = {key: np.asarray(value).tolist() for key, value in file.attrs.items()}
+        if stated[_VERSION_KEY] > FORMAT_VERSION:
+            raise InputError(path, "a newer release wrote this bag", "Upgrade the toolkit.")
+        positions = file["positions"][:]
+        coords = file["coords"][:] if "coords" in file else None
+        features = file["features"][:] if "features" in file else np.empty((len(positions), 0))
+    if "slide_size_px" in stated:
+        stated["slide_size_px"] = tuple(stated["slide_size_px"])
+    grid = TileGrid(
+        positions=positions,
+        coords=coords,
+        sampled_from=stated["total_tiles"] if stated["total_tiles"] > len(positions) else None,
+        **{key: stated.get(key) for key in _GRID_KEYS},
+    )
+    encoder = None
+    if "encoder_name" in stated:
+        encoder = EncoderIdentity(*(stated[f"encoder_{f.name}"] for f in fields(EncoderIdentity)))
+    return TileBag(
+        np.asarray(features, np.float32), grid, encoder, *(stated.get(key) for key in _BAG_KEYS)
+    )

@@ -1,0 +1,120 @@
+"""Device, precision and the model folder, for the packages that use torch."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import ClassVar, Self
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import from_json
+from safetensors import SafetensorError
+
+from wsi_core.atomic import atomic_write
+from wsi_core.errors import InputError
+
+FORMAT_VERSION = 1
+CONFIG_FILE = "config.json"
+WEIGHTS_FILE = "weights.safetensors"
+
+
+def choose_device(name: str | torch.device = "auto") -> torch.device:
+    """Turn `auto`, `cpu` or `cuda[:n]` into a device that exists."""
+    name = str(name).lower()
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise InputError(f"--device {name}", "no such device", "Use auto, cpu, cuda or cuda:N.")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        cause = f"torch sees {torch.cuda.device_count()} CUDA devices"
+        raise InputError(f"--device {name}", cause, "Use --device cpu, or check the driver.")
+    return device
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 on GPUs that have it, which needs no loss scaling; float32 elsewhere."""
+    enabled = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch inside the block, and leave the caller's CPU generator as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        yield
+
+
+def hash_weights(weights: Mapping[str, torch.Tensor]) -> str:
+    """SHA-256 of the values alone, so that a library that renames its layers changes nothing."""
+    digests = (
+        hashlib.sha256(tensor.detach().cpu().float().contiguous().numpy().data).digest()
+        for tensor in weights.values()
+        if tensor.is_floating_point()
+    )
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()
+
+
+def _library_versions() -> dict[str, str]:
+    return {name: version(name) for name in ("wsi-core", "torch", "numpy")}
+
+
+class ModelConfig(BaseModel):
+    """What `config.json` holds for every kind of model. Subclasses add their settings."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+    made_by: ClassVar[str]
+    """The command that trains this kind of model."""
+
+    kind: str
+    format_version: int = FORMAT_VERSION
+    versions: dict[str, str] = Field(default_factory=_library_versions)
+
+    def save(self, folder: str | Path, network: torch.nn.Module) -> None:
+        save_weights(folder, network)
+        atomic_write(Path(folder, CONFIG_FILE), self.model_dump_json(indent=2))
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        path = Path(folder, CONFIG_FILE)
+        remedy = f"Give the output folder of `wsi-cli {cls.made_by}`."
+        try:
+            stated = dict(from_json(path.read_bytes()))
+        except (OSError, TypeError, ValueError) as error:
+            raise InputError(folder, f"it has no readable {CONFIG_FILE}", remedy) from error
+        if stated.get("kind") != cls.model_fields["kind"].default:
+            raise InputError(folder, f"this model's kind is {stated.get('kind')}", remedy)
+        if stated.get("format_version") != FORMAT_VERSION:
+            raise InputError(folder, "a newer release wrote this model", "Upgrade the toolkit.")
+        try:
+            return cls.model_validate(stated)
+        except ValidationError as error:
+            raise InputError(path, describe_invalid(error), remedy) from error
+
+
+def model_files(folder: str | Path) -> tuple[Path, Path]:
+    return Path(folder, CONFIG_FILE), Path(folder, WEIGHTS_FILE)
+
+
+def save_weights(folder: str | Path, network: torch.nn.Module) -> None:
+    weights = {key: value.cpu().contiguous() for key, value in network.state_dict().items()}
+    atomic_write(Path(folder, WEIGHTS_FILE), safetensors.torch.save(weights))
+
+
+def load_weights(folder: str | Path, network: torch.nn.Module) -> None:
+    path = Path(folder, WEIGHTS_FILE)
+    try:
+        network.load_state_dict(safetensors.torch.load_file(path))
+    except (OSError, RuntimeError, SafetensorError) as error:
+        cause = f"the weights are missing, damaged or not those that {CONFIG_FILE} describes"
+        raise InputError(path, cause, "Copy the whole model folder again.") from error
+
+
+def describe_invalid(error: ValidationError) -> str:
+    """Pydantic's findings on one line."""
+    return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())

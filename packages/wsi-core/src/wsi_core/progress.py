@@ -1,0 +1,11 @@
+"""How long jobs say where they are, without knowing who listens."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+Progress: TypeAlias = Callable[[str, int, int], None]
+"""Called with a task's name, the steps done, and the steps in all."""
+
+
+def no_progress(task: str, done: int, total: int) -> None:
+    """The default listener, which ignores every report."""

@@ -1,0 +1,1 @@
+"""Message passing. Every layer is called as `layer(graph, features)`, on any device."""

@@ -1,0 +1,1 @@
+"""Outlines on a slide, and their files. `registry` lists the readers."""

@@ -1,0 +1,1 @@
+"""Sources of pixels, one for each kind of file. `registry` picks among them."""

@@ -1,0 +1,1 @@
+"""The command line, and the workflows behind it (`wsi_cli.workflows`)."""

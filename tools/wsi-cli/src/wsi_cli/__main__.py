@@ -1,0 +1,3 @@
+from wsi_cli.app import app
+
+app(prog_name="wsi-cli")

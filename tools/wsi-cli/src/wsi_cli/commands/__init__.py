@@ -1,0 +1,1 @@
+"""Typer commands: each reads its options and calls one workflow."""

@@ -1,0 +1,80 @@
+"""The options, output and exit status that all commands share."""
+
+import functools
+import inspect
+import json
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from wsi_cli import workflows
+
+Slides = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="SLIDES...",
+        help="Files and folders, or one table with the columns path and optionally patient, "
+        "site, mpp, roi and split.",
+    ),
+]
+Out = Annotated[Path, typer.Option("--out", "-o", help="The folder for the results.")]
+SlideMpp = Annotated[
+    float | None, typer.Option(help="µm per pixel of slides that state none, or a wrong one.")
+]
+Config = Annotated[Path | None, typer.Option(help="A TOML file of training settings.")]
+
+
+def _option(name: str, kind: Any, default: Any, *flags: str, **more: Any) -> inspect.Parameter:
+    annotation = Annotated[kind, typer.Option(*flags, rich_help_panel="Common options", **more)]
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, keyword, default=default, annotation=annotation)
+
+
+_RUN_OPTIONS = (
+    _option("device", str, "auto", help="auto, cpu, cuda or cuda:N."),
+    _option(
+        "workers", int | None, None, min=1, help="Threads that read tiles (default: all CPUs)."
+    ),
+    _option("seed", int | None, None, min=0, help="Seeds every random choice (default: 0)."),
+    _option("overwrite", bool, False, "--overwrite", help="Replace results of other settings."),
+)
+_JSON = _option("as_json", bool, False, "--json", help="Print one JSON object on stdout.")
+
+
+def command(function: Callable[..., "workflows.Summary"]) -> Callable[..., None]:
+    """Add the common options. A function with a `run` parameter receives them in it."""
+    own = dict(inspect.signature(function).parameters)
+    takes_run = own.pop("run", None) is not None
+
+    @functools.wraps(function)
+    def wrapper(as_json: bool, **options: Any) -> None:
+        from wsi_cli.commands import terminal
+        from wsi_core import InputError
+
+        try:
+            # A library's stray print must not end up inside the JSON.
+            with redirect_stdout(sys.stderr), terminal.live_progress() as progress:
+                if takes_run:
+                    common = {option.name: options.pop(option.name) for option in _RUN_OPTIONS}
+                    options["run"] = workflows.Run(progress=progress, **common)
+                summary = function(**options)
+        except (InputError, OSError) as error:
+            terminal.show_error(str(error))
+            if as_json:
+                print(json.dumps({"error": str(error)}))
+            raise typer.Exit(2) from None
+        terminal.show_problems(summary)
+        if as_json:
+            print(json.dumps(summary.as_json(), indent=2, allow_nan=False))
+        else:
+            terminal.show_summary(summary)
+        raise typer.Exit(1 if summary.problems else 0)
+
+    parameters = [*own.values(), *(_RUN_OPTIONS if takes_run else ()), _JSON]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper

@@ -1,0 +1,57 @@
+"""`info`, `tile` and `embed`."""
+
+from typing import Annotated
+
+import typer
+
+from wsi_cli import workflows
+from wsi_cli.commands.common import Out, SlideMpp, Slides
+
+Mpp = Annotated[float, typer.Option(help="µm per pixel of the tiles.")]
+Size = Annotated[int, typer.Option(min=16, max=4096, help="A tile's side in pixels.")]
+
+
+def info(slides: Slides, slide_mpp: SlideMpp = None) -> "workflows.Summary":
+    """Show each slide's size, its scale and where that came from, and any problem."""
+    return workflows.info(slides, slide_mpp=slide_mpp)
+
+
+def tile(
+    slides: Slides,
+    out: Out,
+    mpp: Mpp = 0.5,
+    size: Size = 224,
+    slide_mpp: SlideMpp = None,
+    *,
+    run: "workflows.Run",
+) -> "workflows.Summary":
+    """Find the tissue and lay tiles over it."""
+    return workflows.tile(slides, out, mpp=mpp, size=size, slide_mpp=slide_mpp, run=run)
+
+
+def embed(
+    slides: Slides,
+    out: Out,
+    encoder: Annotated[
+        str, typer.Option(help="phikon, uni, histo-tiny (built in), or any timm model.")
+    ] = "phikon",
+    mpp: Mpp = 0.5,
+    size: Size = 224,
+    max_tiles: Annotated[
+        int | None, typer.Option(min=1, help="Embed a random sample of this many tiles a slide.")
+    ] = None,
+    slide_mpp: SlideMpp = None,
+    *,
+    run: "workflows.Run",
+) -> "workflows.Summary":
+    """Turn each slide into a bag of tile features."""
+    return workflows.embed(
+        slides,
+        out,
+        encoder=encoder,
+        mpp=mpp,
+        size=size,
+        max_tiles=max_tiles,
+        slide_mpp=slide_mpp,
+        run=run,
+    )

@@ -1,0 +1,74 @@
+"""`train-tls`, `segment-tls` and `evaluate-tls`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wsi_cli import workflows
+from wsi_cli.commands.common import Config, Out, SlideMpp, Slides
+
+Annotations = Annotated[
+    Path, typer.Option(help="A folder with one GeoJSON file for each slide, named after it.")
+]
+
+
+def train_tls(
+    slides: Slides,
+    out: Out,
+    annotations: Annotations,
+    preset: Annotated[
+        str, typer.Option(help="small trains on a CPU; paper needs a GPU.")
+    ] = "small",
+    network: Annotated[str | None, typer.Option(help="The network (default: gcunet).")] = None,
+    steps: Annotated[
+        int | None, typer.Option(help="Training steps (default: the preset's).")
+    ] = None,
+    config: Config = None,
+    slide_mpp: SlideMpp = None,
+    *,
+    run: "workflows.Run",
+) -> "workflows.Summary":
+    """Train GCUNet on your outlines, and score it on held-out patients."""
+    return workflows.train_tls(
+        slides,
+        out,
+        annotations=annotations,
+        preset=preset,
+        config=config,
+        slide_mpp=slide_mpp,
+        run=run,
+        network=network,
+        steps=steps,
+    )
+
+
+def segment_tls(
+    slides: Slides,
+    out: Out,
+    model: Annotated[Path | None, typer.Option(help="The output folder of train-tls.")] = None,
+    slide_mpp: SlideMpp = None,
+    *,
+    run: "workflows.Run",
+) -> "workflows.Summary":
+    """Outline and grade TLS. With no model, outline lymphoid aggregates as candidates."""
+    return workflows.segment_tls(slides, out, model=model, slide_mpp=slide_mpp, run=run)
+
+
+def evaluate_tls(
+    predictions: Annotated[
+        Path, typer.Argument(help="The output folder of segment-tls, or another tool's outlines.")
+    ],
+    annotations: Annotations,
+    out: Out = Path("evaluation"),
+    slides: Annotated[
+        list[Path] | None, typer.Option(help="The slides, for another tool's outlines.")
+    ] = None,
+    slide_mpp: SlideMpp = None,
+    *,
+    run: "workflows.Run",
+) -> "workflows.Summary":
+    """Score predicted outlines against true ones."""
+    return workflows.evaluate_tls(
+        predictions, out, annotations=annotations, slides=slides, slide_mpp=slide_mpp, run=run
+    )

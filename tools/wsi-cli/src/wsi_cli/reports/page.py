@@ -1,0 +1,72 @@
+"""The report: one HTML file that needs no network and no other file."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from numbers import Number
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from PIL import Image
+
+from wsi_cli.reports.formatting import display
+from wsi_core import atomic_write
+
+# A gallery's pictures share this many pixels, so that a report on any cohort still opens.
+_GALLERY_PIXELS = 30_000_000
+_MAX_TABLE_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Picture:
+    image: Path | Image.Image | bytes
+    """A picture, or its file; bytes are SVG."""
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    rows: Sequence[Mapping[str, Any]] = ()
+    pictures: Sequence[Picture] = ()
+    legend: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
+
+
+def write_report(
+    path: Path, title: str, facts: Mapping[str, Any], sections: Sequence[Section], notice: str = ""
+) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("wsi_cli.reports", "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {"display": display, "data_uri": _data_uri}
+    environment.tests["numeric"] = lambda value: value is None or isinstance(value, Number)
+    page = environment.get_template("page.html").render(
+        title=title,
+        facts=facts,
+        sections=[
+            section for section in sections if section.rows or section.pictures or section.text
+        ],
+        notice=notice,
+        max_rows=_MAX_TABLE_ROWS,
+        version=version("wsi-cli"),
+    )
+    atomic_write(path, page)
+
+
+def _data_uri(picture: Picture, count: int) -> str:
+    if isinstance(picture.image, bytes):
+        return f"data:image/svg+xml;base64,{base64.b64encode(picture.image).decode()}"
+    source = Image.open(picture.image) if isinstance(picture.image, Path) else picture.image
+    side = min(900, round((_GALLERY_PIXELS / count) ** 0.5))
+    image, encoded = source.convert("RGB"), io.BytesIO()
+    image.thumbnail((side, side))
+    image.save(encoded, "JPEG", quality=80)
+    return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"

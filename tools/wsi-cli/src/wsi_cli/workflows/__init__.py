@@ -1,0 +1,5 @@
+"""Everything that the commands do, as functions. Each is imported when it is first used."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,13 @@
+from .awareness import context_awareness as context_awareness
+from .demonstration import demo as demo
+from .health import doctor as doctor
+from .inspection import info as info
+from .options import Run as Run
+from .summary import Summary as Summary
+from .survival_prediction import predict_survival as predict_survival
+from .survival_training import train_survival as train_survival
+from .tiling import embed as embed
+from .tiling import tile as tile
+from .tls_evaluation import evaluate_tls as evaluate_tls
+from .tls_segmentation import segment_tls as segment_tls
+from .tls_training import train_tls as train_tls

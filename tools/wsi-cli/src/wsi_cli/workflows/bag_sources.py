@@ -1,0 +1,54 @@
+"""From what the user named to feature files that open, each with its patient."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+from wsi_cohort import Result, SlideEntry, unify_patients
+from wsi_core import InputError, Progress, TileBag, read_bag
+
+Description = TypeVar("Description")
+
+
+@dataclass(frozen=True)
+class Survey(Generic[Description]):
+    entries: list[SlideEntry]
+    """A patient or site that the user did not state is taken from the bag."""
+    results: list[Result]
+    described: dict[str, Description]
+    """By slide, for the bags that opened."""
+
+    def by_patient(self) -> dict[str, list[SlideEntry]]:
+        """The bags that opened."""
+        patients: dict[str, list[SlideEntry]] = {}
+        for entry in self.entries:
+            if entry.slide in self.described:
+                patients.setdefault(entry.patient, []).append(entry)
+        return patients
+
+
+def survey_bags(
+    entries: Sequence[SlideEntry],
+    describe: Callable[[SlideEntry, TileBag], Description],
+    progress: Progress,
+) -> Survey[Description]:
+    """Open each bag once. One that fails, there or in `describe`, stops no other, unless all do."""
+    found, results, described, errors = [], [], {}, []
+    for done, entry in enumerate(entries, 1):
+        try:
+            bag = read_bag(entry.path, need_features=True)
+            entry = replace(
+                entry,
+                stated_patient=entry.stated_patient or bag.patient,
+                stated_site=entry.stated_site or bag.site,
+            )
+            described[entry.slide] = describe(entry, bag)
+            results.append(Result(values={"mpp": bag.grid.slide_mpp, "tiles": len(bag)}))
+        except InputError as error:
+            errors.append(error)
+            results.append(Result(status="failed", message=str(error)))
+        found.append(entry)
+        progress("Reading features", done, len(entries))
+    if errors and not described:
+        raise errors[0]
+    return Survey(unify_patients(found), results, described)

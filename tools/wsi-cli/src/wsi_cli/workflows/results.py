@@ -1,0 +1,114 @@
+"""The end of every run: its tables, its report and its summary."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from wsi_cli.reports.page import Picture, Section, write_report
+from wsi_cli.workflows.summary import Summary
+from wsi_cohort import Result, RunFolder, SlideEntry, write_table
+from wsi_cohort.run_folder import STATE
+from wsi_core import atomic_write
+
+_log = logging.getLogger(__name__)
+SYNTHETIC_PREFIX = "synthetic-"
+Rows = Sequence[Mapping[str, Any]]
+
+
+def synthetic_notice(names: Iterable[str], trained_on: Iterable[str] = ()) -> str:
+    """The demo's names mark its data, so that the label follows it into any later run."""
+    if any(name.startswith(SYNTHETIC_PREFIX) for name in names):
+        return "This data is synthetic: the figures say nothing about real tissue or patients."
+    if any(name.startswith(SYNTHETIC_PREFIX) for name in trained_on):
+        return (
+            "This model was trained on synthetic data. Its results mean nothing for real patients."
+        )
+    return ""
+
+
+def slide_rows(
+    entries: Sequence[SlideEntry], results: Sequence[Result], columns: Sequence[str]
+) -> list[dict[str, Any]]:
+    """The rows of `slides.csv`. What a slide has no value for is None, never 0."""
+    return [
+        {"slide": entry.slide, "patient": entry.patient, "site": entry.site}
+        | {"status": result.status, "message": result.message}
+        | {name: result.values.get(name) for name in ("mpp", "tissue_mm2", "tiles", *columns)}
+        for entry, result in zip(entries, results, strict=True)
+    ]
+
+
+def slides_done(rows: Rows) -> str:
+    return f"{sum(row['status'] == 'ok' for row in rows):,} of {len(rows):,}"
+
+
+def problems_in(rows: Rows) -> list[dict[str, Any]]:
+    keys = ("slide", "status", "message")
+    return [{key: row[key] for key in keys} for row in rows if row["status"] != "ok"]
+
+
+def for_display(rows: Rows) -> list[dict[str, Any]]:
+    """Without empty columns, and without messages, which have a table of their own."""
+    kept = [
+        k
+        for k in (rows[0] if rows else ())
+        if k != "message" and any(r[k] not in (None, "") for r in rows)
+    ]
+    return [{key: row[key] for key in kept} for row in rows]
+
+
+def preview_path(root: Path, slide: str) -> Path:
+    return root / STATE / "previews" / f"{slide}.jpg"
+
+
+def existing_pictures(pictures: Iterable[tuple[Path, str]]) -> list[Picture]:
+    return [Picture(path, caption) for path, caption in pictures if path.is_file()]
+
+
+def finish(
+    folder: RunFolder,
+    title: str,
+    *,
+    values: Mapping[str, Any],
+    facts: Mapping[str, Any],
+    slides: Rows,
+    sections: Sequence[Section],
+    tables: Mapping[str, pd.DataFrame] | None = None,
+    texts: Mapping[str, str] | None = None,
+    notice: str = "",
+) -> Summary:
+    """Write `slides.csv`, the other tables and texts, and the report."""
+    problems = problems_in(slides)
+    remarks = [
+        {key: row[key] for key in ("slide", "status", "message")}
+        for row in slides
+        if row["message"]
+    ]
+    for remark in remarks:
+        if remark["status"] == "ok":
+            _log.warning("%s: %s", remark["slide"], remark["message"])
+    attention = Section(
+        "Slides that need a look", rows=sorted(remarks, key=lambda row: row["status"])
+    )
+    with folder.summary() as staging:
+        for name, table in {
+            "slides.csv": pd.DataFrame(slides, dtype=object),
+            **(tables or {}),
+        }.items():
+            write_table(staging / name, table)
+        for name, text in (texts or {}).items():
+            atomic_write(staging / name, text)
+        write_report(staging / "report.html", title, facts, [attention, *sections], notice)
+    for path in folder.set_aside:
+        _log.warning("A file that this run would have replaced is kept as %s", path)
+    return Summary(
+        values={"slides": len(slides), "slides_ok": len(slides) - len(problems), **values},
+        facts=facts,
+        problems=problems,
+        notice=notice,
+        report=folder.path / "report.html",
+        sections=sections,
+    )
