@@ -35,7 +35,7 @@ def cell(tile: Image.Image, rng: np.random.Generator) -> np.ndarray:
     pixels = np.asarray(
         tile.resize((CELL_PX, CELL_PX), Image.Resampling.BICUBIC, (x, y, x + side, y + side))
     )
-    return np.rot90(pixels[:: rng.choice([1, -1])], rng.integers(4))
+    return np.rot90(pixels[:: rng.choice([1, -1])], int(rng.integers(4)))
 
 
 def mosaics(cells: Tensor) -> Tensor:
@@ -57,7 +57,7 @@ def train(files: list[Path], steps: int, seed: int) -> HistoTiny:
     weights /= np.bincount(labels, weights)[labels]
     weights /= weights.sum()
 
-    network = HistoTiny().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = HistoTiny().to(memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=steps)
     for _ in range(steps):

@@ -43,8 +43,10 @@ class CAR(nn.Module):
         self, features: Tensor, positions: ArrayLike | DGLGraph | Edges
     ) -> tuple[Tensor, Tensor]:
         """One bag: features (n, dim), with positions (n, 2) in tile widths or a ready graph."""
-        is_graph = isinstance(positions, DGLGraph | Edges)
-        edges = Edges.of(positions if is_graph else knn_graph(positions, self.k), features.device)
+        graph = (
+            positions if isinstance(positions, DGLGraph | Edges) else knn_graph(positions, self.k)
+        )
+        edges = Edges.of(graph, features.device)
         z = features
         for layer in self.encoder:
             z = layer(edges, z)

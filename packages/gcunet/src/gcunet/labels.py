@@ -9,6 +9,7 @@ from shapely.geometry.base import BaseGeometry
 
 from wsi_core import InputError
 from wsi_tiling import Outline
+from wsi_tiling.masks import repair
 
 BACKGROUND = "BG"
 CANDIDATE = "lymphoid-aggregate"
@@ -53,7 +54,7 @@ class ClassRegions:
         for outline in outlines:
             label = (outline.label or "").casefold()
             if label in _IGNORED:
-                area = area.difference(outline.geometry)
+                area = repair(area.difference(outline.geometry))
             elif label in shapes:
                 shapes[label].append(outline.geometry)
             else:
@@ -62,6 +63,6 @@ class ClassRegions:
                 raise InputError(source, f"an outline has {kind}", remedy)
         regions, free = [], area
         for group in reversed(shapes.values()):
-            regions.append(shapely.union_all(group).intersection(free))
-            free = free.difference(regions[-1])
+            regions.append(repair(repair(shapely.union_all(group)).intersection(free)))
+            free = repair(free.difference(regions[-1]))
         return cls(area, tuple(reversed(regions)))

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gcunet.labels import BACKGROUND, ClassRegions
+from wsi_tiling.masks import repair
 
 
 def confusion_areas(truth: ClassRegions, predicted: ClassRegions) -> NDArray[np.float64]:
     """[true class, predicted class] over `truth.area`, in level-0 px². Index 0 is background."""
-    guesses = [region.intersection(truth.area) for region in predicted.regions]
+    guesses = [repair(region.intersection(truth.area)) for region in predicted.regions]
     areas = np.zeros((len(guesses) + 1,) * 2)
     areas[1:, 1:] = [[true.intersection(guess).area for guess in guesses] for true in truth.regions]
     areas[1:, 0] = [true.area for true in truth.regions] - areas[1:].sum(axis=1)

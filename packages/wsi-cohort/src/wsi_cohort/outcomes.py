@@ -1,5 +1,6 @@
 """Each patient's time and event, from a clinical table."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ from wsi_core import InputError
 _HAPPENED = {"dead", "deceased", "died", "1:deceased"}
 _CENSORED = {"alive", "living", "censored", "0:living"}
 _YES, _NO = {"1", "true", "yes"}, {"0", "false", "no"}
+_NEGATION = "censor|free|alive|without|(^|[^a-z])(no|not|non)([^a-z]|$)"
 _BLANK = {"", "na", "n/a", "nan", "null", "unknown", "--", "'--", "-", "#n/a", "not reported"}
 
 
@@ -92,7 +94,7 @@ def _events(table: Table, columns: OutcomeColumns) -> pd.Series:
             raise InputError(table.path, cause, f"Give --event-value one of: {shown}.")
         return (text == happened).astype(float).where(text.notna())
     name = column_key(columns.event)
-    says_event = "censor" not in name and any(word in name for word in ("event", "dea", "died"))
+    says_event = re.search("event|dead|death|died", name) and not re.search(_NEGATION, name)
     happened_values = _HAPPENED | (_YES if says_event else set())
     censored_values = _CENSORED | (_NO if says_event else set())
     if not values <= happened_values | censored_values:

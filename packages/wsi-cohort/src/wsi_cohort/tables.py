@@ -15,6 +15,7 @@ from wsi_core import InputError, atomic_write
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_TABLE_BYTES = 256 * 2**20
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _HEADER_WITHIN_ROWS = 50
 _FORMULA = re.compile(r"^(?='*[=+\-@\t\r])")
 _ESCAPED_FORMULA = re.compile(r"^'(?='*[=+\-@\t\r])")
@@ -110,7 +111,9 @@ def _readings(path: Path) -> list[tuple[list[list[str]], str | None]]:
             sheets = pd.read_excel(path, None, header=None, dtype=str, na_filter=False).values()
             return [([_clean(row) for row in sheet.to_numpy()], None) for sheet in sheets]
         _limit(path, path.stat().st_size)
-        text = str(charset_normalizer.from_path(path).best() or "")
+        text = str(
+            charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1).best() or ""
+        )
         return [
             (
                 [

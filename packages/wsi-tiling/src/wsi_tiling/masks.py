@@ -20,8 +20,10 @@ def repair(geometry: BaseGeometry) -> BaseGeometry:
     """A valid polygon or multipolygon that covers what `geometry` encloses."""
     if not geometry.is_valid:
         geometry = shapely.make_valid(geometry, method="structure", keep_collapsed=False)
+    if isinstance(geometry, shapely.Polygon | shapely.MultiPolygon):
+        return geometry
     parts = polygons_of(geometry)
-    return parts[0] if len(parts) == 1 else shapely.union_all([shapely.MultiPolygon(), *parts])
+    return shapely.union_all(parts) if parts else shapely.Polygon()
 
 
 def trace(mask: NDArray[np.bool_]) -> BaseGeometry:

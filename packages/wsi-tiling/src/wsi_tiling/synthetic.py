@@ -15,11 +15,11 @@ MATURITIES = ("E-TLS", "PET-TLS", "SEL-TLS")
 _RADIUS_UM = {"E-TLS": (85, 115), "PET-TLS": (115, 150), "SEL-TLS": (165, 210)}
 _GLASS, _STROMA, _TUMOUR, _LOOSE, _FOLLICLE, _GERMINAL = range(6)
 # For each kind of region: lymphocytes and large nuclei per 1,000 µm², then the two dyes.
-_LYMPHOCYTES = np.float32([0, 0.15, 0.1, 9, 22, 2])
-_LARGE_NUCLEI = np.float32([0, 0.25, 4.5, 0.2, 0, 3])
-_EOSIN = np.float32([0, 0.5, 0.42, 0.35, 0.22, 0.14])
-_HAEMATOXYLIN = np.float32([0, 0.06, 0.26, 0.14, 0.3, 0.08])
-_DYE_COLOURS = np.float32([[0.65, 0.80, 0.33], [0.10, 0.99, 0.38]])
+_LYMPHOCYTES = np.array([0, 0.15, 0.1, 9, 22, 2], np.float32)
+_LARGE_NUCLEI = np.array([0, 0.25, 4.5, 0.2, 0, 3], np.float32)
+_EOSIN = np.array([0, 0.5, 0.42, 0.35, 0.22, 0.14], np.float32)
+_HAEMATOXYLIN = np.array([0, 0.06, 0.26, 0.14, 0.3, 0.08], np.float32)
+_DYE_COLOURS = np.array([[0.65, 0.80, 0.33], [0.10, 0.99, 0.38]], np.float32)
 _COARSE = 4
 
 
@@ -100,6 +100,6 @@ def synthetic_slide(
 
 def _blob(centre: NDArray[np.float64], radius: float, rng: np.random.Generator) -> shapely.Polygon:
     angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
-    waves = sum(np.cos(order * angles + rng.uniform(0, 7)) * 0.12 / order for order in (2, 3, 5))
+    waves = np.sum([np.cos(n * angles + rng.uniform(0, 7)) * 0.12 / n for n in (2, 3, 5)], axis=0)
     directions = np.column_stack([np.cos(angles), np.sin(angles)])
     return shapely.Polygon(centre + directions * (radius * (1 + waves))[:, None])

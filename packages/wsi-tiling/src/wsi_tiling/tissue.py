@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from wsi_core import InputError
-from wsi_tiling.masks import place, polygons_of, rasterise, repair, trace
+from wsi_tiling.masks import place, rasterise, repair, trace
 from wsi_tiling.slide import Slide
 
 _OVERVIEW_MPP = 8.0
@@ -64,7 +64,7 @@ def find_tissue(
         geometry = geometry.intersection(roi)
         rows, columns = mask.shape
         mask &= rasterise(roi, (x, y, columns * downsample, rows * downsample), (columns, rows))
-    geometry = repair(shapely.MultiPolygon(polygons_of(geometry)))
+    geometry = repair(geometry)
     return Tissue(geometry, geometry.area * slide.mpp**2 / 1e6, overview, mask, downsample)
 
 

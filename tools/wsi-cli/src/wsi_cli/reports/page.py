@@ -34,6 +34,8 @@ class Section:
     rows: Sequence[Mapping[str, Any]] = ()
     pictures: Sequence[Picture] = ()
     legend: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
+    wide: bool = False
+    """Show the pictures large, however many there are."""
 
 
 def write_report(

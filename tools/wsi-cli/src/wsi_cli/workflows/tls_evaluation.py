@@ -227,6 +227,7 @@ def _report(
                 "The truth is on the left. The worst slides come first.",
                 pictures=pictures,
                 legend=class_colours(classes),
+                wide=True,
             ),
         ],
         notice=results.synthetic_notice(row["slide"] for row in rows),

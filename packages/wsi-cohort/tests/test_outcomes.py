@@ -1,0 +1,83 @@
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wsi_cohort import OutcomeColumns, read_outcomes, write_table
+from wsi_cohort.tables import read_table
+from wsi_core import InputError
+
+CLEAN = "patient,time,event\n01,1.5,1\n02,0,0\né,1200,1\n"
+EXPECTED = [["01", 1.5, 1], ["02", 0, 0], ["é", 1200, 1]]
+
+
+def read(tmp_path, text, encoding="utf-8", **columns):
+    (tmp_path / "t.csv").write_bytes(text.encode(encoding))
+    return read_outcomes(tmp_path / "t.csv", OutcomeColumns(**columns))
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN, "utf-8-sig"),
+        (CLEAN.replace(",", "\t").replace("\n", "\r\n"), "utf-16"),
+        (CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200"), "utf-8"),
+        (CLEAN.replace("1200", '"1,200"'), "utf-8"),
+        (
+            "Study 12, final\n\n"
+            + CLEAN.replace("patient,time", " Patient , TIME").replace("\n", "\n,,\n"),
+            "utf-8",
+        ),
+        (CLEAN.replace(",1\n", ",Dead\n").replace(",0\n", ",alive\n"), "utf-8"),
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, text, encoding):
+    assert read(tmp_path, text, encoding).patients.to_numpy().tolist() == EXPECTED
+
+
+def test_xlsx(tmp_path):
+    pd.DataFrame(EXPECTED, columns=["patient", "time", "event"]).to_excel(
+        tmp_path / "t.xlsx", startrow=2
+    )
+    assert read_outcomes(tmp_path / "t.xlsx").patients.to_numpy().tolist() == EXPECTED
+
+
+def test_a_number_that_reads_two_ways_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"'1\.200' in row 2"):
+        read(tmp_path, "patient;time;event\na;1.200;1\nb;800;0\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("status", "01"), ("censored_event", "01"), ("event", "12"), ("event_free", "01")],
+)
+def test_a_coding_that_reads_two_ways_needs_the_event_value(tmp_path, name, values):
+    text = f"patient,time,{name}\na,1,{values[0]}\nb,2,{values[1]}\n"
+    with pytest.raises(InputError, match="--event-value"):
+        read(tmp_path, text, event=name)
+    assert list(read(tmp_path, text, event=name, event_value=values[0]).patients["event"]) == [1, 0]
+
+
+def test_each_excluded_row_has_its_reason(tmp_path):
+    outcomes = read(tmp_path, CLEAN + "a,-1,1\nb,[Not Available],1\nc,3,\nd,1,1\nd,2,1\n01,1.5,1\n")
+    assert str(outcomes) == "2 events of 3 patients"
+    assert outcomes.excluded["row"].tolist() == [5, 6, 7, 8, 9]
+    assert [reason.split()[-1] for reason in outcomes.excluded["reason"]] == [
+        "negative",
+        "number",
+        "unknown",
+        "disagree",
+        "disagree",
+    ]
+
+
+@given(
+    st.lists(st.text("=+-@'\",;aé1 ", min_size=1).map(lambda text: f"{text.strip()}x"), min_size=1)
+)
+def test_written_text_never_starts_a_formula_and_reads_back(tmp_path_factory, names):
+    path = tmp_path_factory.mktemp("out") / "t.csv"
+    write_table(path, pd.DataFrame({"patient": names, "risk": -1.5}))
+    saved = pd.read_csv(path)
+    assert not saved["patient"].str.match(r"[=+\-@]").any()
+    assert (saved["risk"] == -1.5).all()
+    assert read_table(path, {"patient"}.issubset).text("patient").tolist() == names

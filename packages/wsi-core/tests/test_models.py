@@ -1,0 +1,52 @@
+from typing import ClassVar, Literal
+
+import pytest
+
+from wsi_core import InputError
+
+torch = pytest.importorskip("torch")
+models = pytest.importorskip("wsi_core.models")
+
+
+class Config(models.ModelConfig):
+    made_by: ClassVar[str] = "train-it"
+    kind: Literal["it"] = "it"
+    width: int
+
+
+def test_a_model_survives_its_folder(tmp_path):
+    saved, loaded = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
+    assert models.hash_weights(saved.state_dict()) != models.hash_weights(loaded.state_dict())
+    Config(width=3).save(tmp_path, saved)
+    models.load_weights(tmp_path, loaded)
+    assert Config.load(tmp_path).width == 3
+    assert models.hash_weights(saved.state_dict()) == models.hash_weights(loaded.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"it"', '"other"', "kind is other"),
+        ('n": 1', 'n": 2', "newer"),
+        ("width", "wdth", "wdth"),
+        ("{", "", "no readable"),
+    ],
+)
+def test_a_wrong_config_is_refused(tmp_path, old, new, message):
+    Config(width=3).save(tmp_path, torch.nn.Linear(3, 2))
+    path = tmp_path / "config.json"
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(InputError, match=message):
+        Config.load(tmp_path)
+
+
+def test_damaged_weights_are_refused(tmp_path):
+    (tmp_path / "weights.safetensors").write_bytes(b"junk")
+    with pytest.raises(InputError, match="damaged"):
+        models.load_weights(tmp_path, torch.nn.Linear(3, 2))
+
+
+@pytest.mark.parametrize("name", ["gpu", "cuda:99"])
+def test_a_device_that_is_not_there_is_refused(name):
+    with pytest.raises(InputError, match=name):
+        models.choose_device(name)

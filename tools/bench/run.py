@@ -1,0 +1,39 @@
+"""Run benchmarks by name, or all the quick ones."""
+
+import argparse
+
+import torch
+
+import accuracy
+import graph_maths
+from real_data import MissingDataError
+
+QUICK = {
+    "messages": graph_maths.messages,
+    "car": graph_maths.car_step,
+    "deltacon": graph_maths.similarity,
+}
+SLOW = {"glas": accuracy.glas}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=", ".join(QUICK | SLOW))
+    parser.add_argument("--gpu", action="store_true")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(QUICK | SLOW):
+        parser.error(f"no benchmark is called {', '.join(unknown)}")
+    if options.gpu and not torch.cuda.is_available():
+        print("Skipped: torch sees no CUDA device")
+        return
+    device = torch.device("cuda" if options.gpu else "cpu")
+    print(f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    for name in options.names or QUICK:
+        try:
+            (QUICK | SLOW)[name](device)
+        except MissingDataError as error:
+            print(f"Skipped {name}: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,29 @@
+"""Timing rivals side by side."""
+
+import time
+from collections.abc import Callable, Mapping
+
+import torch
+
+
+def race(
+    title: str, rivals: Mapping[str, Callable[[], object]], rounds: int = 5, items: int = 0
+) -> None:
+    """Print each rival's best time, or rate if it handles `items`. The first rival is ours.
+
+    They take turns, so that a busy moment of the machine falls on all of them.
+    """
+    best = dict.fromkeys(rivals, float("inf"))
+    for _ in range(rounds):
+        for name, work in rivals.items():
+            start = time.perf_counter()
+            work()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+            best[name] = min(best[name], time.perf_counter() - start)
+    ours, *others = best.values()
+    figures = (
+        f"{name} {items / s:,.1f}/s" if items else f"{name} {s * 1e3:,.1f} ms"
+        for name, s in best.items()
+    )
+    print(f"{title}: {', '.join(figures)}; {min(others) / ours:.2f}x the best other", flush=True)

@@ -1,0 +1,47 @@
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+from carmil import SurvivalSettings
+from wsi_cli.reports.formatting import display
+from wsi_cli.reports.page import Picture, Section, write_report
+from wsi_cli.workflows.options import read_settings
+from wsi_core import InputError
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["train-survival", "--help"]])
+def test_help_imports_nothing_heavy(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "wsi_cli", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "pandas", "numpy"}
+
+
+def test_a_users_text_stays_text_in_a_report(tmp_path):
+    text = '"><script>alert(1)</script>'
+    section = Section(
+        text, text, [{text: text}], [Picture(Image.new("RGB", (9, 9)), text)], {text: (1, 2, 3)}
+    )
+    write_report(tmp_path / "report.html", text, {text: text}, [section], text)
+    page = (tmp_path / "report.html").read_text()
+    assert "<script" not in page
+    assert page.count("&lt;script&gt;") == 12
+
+
+def test_values_as_people_read_them():
+    values = [None, float("nan"), 1200, 0.82449, 100.0, 0.0, True, "007"]
+    assert list(map(display, values))[2:] == ["1,200", "0.824", "100", "0", "yes", "007"]
+    assert display(values[0]) == display(values[1])
+
+
+def test_options_beat_the_settings_file_and_unknown_keys_are_refused(tmp_path):
+    path = tmp_path / "settings.toml"
+    path.write_text("epochs = 3\nfolds = 4\n")
+    settings = read_settings(SurvivalSettings, {}, path, folds=2, epochs=None)
+    assert (settings.epochs, settings.folds) == (3, 2)
+    path.write_text("epoch = 3\n")
+    with pytest.raises(InputError, match=r"settings\.toml: epoch"):
+        read_settings(SurvivalSettings, {}, path)
