@@ -27,6 +27,7 @@ SUITES = [
         if name not in ("wsi-graphs", "wsi-cli")
     ),
     (None, "wsi-core[torch]", "packages/wsi-core/tests/test_models.py"),
+    (None, "wsi-core[lazyslide]", "packages/wsi-core/tests/test_formats.py"),
     (None, "wsi-tiling[encoders]", "packages/wsi-tiling/tests/test_encoders.py"),
     ("3.11", "wsi-graphs", "packages/wsi-graphs/tests"),
     ("3.12", "wsi-graphs", "packages/wsi-graphs/tests"),
@@ -88,6 +89,8 @@ def build(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Benchmarks beside plain baselines. Name some after `--`; see docs/benchmarks.md."""
     install(session, "wsi-cli")
+    if any(name.startswith("reading") for name in session.posargs):
+        session.install("lazyslide", "cucim-cu13; sys_platform == 'linux'")
     session.run("python", "tools/bench/run.py", *session.posargs, env=KEEP_BYTECODE)
 
 

@@ -5,7 +5,9 @@ import argparse
 import torch
 
 import accuracy
+import embedding
 import graph_maths
+import reading
 from real_data import MissingDataError
 
 QUICK = {
@@ -13,7 +15,14 @@ QUICK = {
     "car": graph_maths.car_step,
     "deltacon": graph_maths.similarity,
 }
-SLOW = {"glas": accuracy.glas}
+SLOW = {
+    "embed": embedding.against_clam,
+    "embed-parts": embedding.against_parts,
+    "reading": reading.headline,
+    "reading-others": reading.other_cases,
+    "memory": reading.memory,
+    "glas": accuracy.glas,
+}
 
 
 def main() -> None:
@@ -28,7 +37,7 @@ def main() -> None:
         return
     device = torch.device("cuda" if options.gpu else "cpu")
     print(f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}")
-    for name in options.names or QUICK:
+    for name in options.names or [*QUICK, *(("embed", "embed-parts") if options.gpu else ())]:
         try:
             (QUICK | SLOW)[name](device)
         except MissingDataError as error:

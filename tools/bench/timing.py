@@ -8,7 +8,7 @@ import torch
 
 def race(
     title: str, rivals: Mapping[str, Callable[[], object]], rounds: int = 5, items: int = 0
-) -> None:
+) -> dict[str, float]:
     """Print each rival's best time, or rate if it handles `items`. The first rival is ours.
 
     They take turns, so that a busy moment of the machine falls on all of them.
@@ -27,3 +27,4 @@ def race(
         for name, s in best.items()
     )
     print(f"{title}: {', '.join(figures)}; {min(others) / ours:.2f}x the best other", flush=True)
+    return best

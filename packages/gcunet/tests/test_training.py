@@ -55,7 +55,7 @@ def test_the_small_network_learns_and_survives_its_folder(slides, tmp_path, devi
     model, _ = train_model(slides[:2], slides[2:3], CLASSES, SETTINGS, device=device)
     assert model.config.seen_patients == ("p0", "p1", "p2")
     slide = open_slide(slides[3].bag.slide_path)
-    outlines, _ = segment_slide(slide, find_tissue(slide), model)
+    outlines = segment_slide(slide, find_tissue(slide), model).outlines
     said = ClassRegions.from_outlines(outlines, CLASSES, slides[3].truth.area, "")
     assert score(confusion_areas(slides[3].truth, said), CLASSES).mf1_foreground > 0.8
     model.save(tmp_path)
@@ -76,7 +76,7 @@ def test_the_screen_outlines_lymphoid_tiles_of_a_slide_that_it_never_saw(data, t
         mosaic.paste(Image.open(rng.choice(files)), (x * 150, y * 150))
     write_pyramid(tmp_path / "mosaic.tif", np.asarray(mosaic), 0.495)
     slide = open_slide(tmp_path / "mosaic.tif")
-    outlines, _ = segment_slide(slide, find_tissue(slide), Screen())
+    outlines = segment_slide(slide, find_tissue(slide), Screen()).outlines
     found, patch = (
         shapely.union_all([o.geometry for o in outlines]),
         shapely.box(1500, 600, 2100, 1200),

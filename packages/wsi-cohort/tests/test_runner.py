@@ -83,6 +83,9 @@ def test_a_folder_of_the_users_own_files_is_refused(tmp_path):
         run(tmp_path, {"a": "1"}, overwrite=True)
 
 
-def test_two_runs_never_share_a_folder(tmp_path):
-    with RunFolder(tmp_path, "test", {}), pytest.raises(InputError, match="another run"):
-        ThreadPoolExecutor().submit(run, tmp_path, {"a": "1"}).result()
+def test_a_second_run_waits_for_the_first_and_repeats_nothing(tmp_path):
+    texts = {str(number): "text" for number in range(30)}
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: run(tmp_path, texts), range(2))
+    assert first[0] == second[0] == ["ok"] * 30
+    assert sorted(first[1] + second[1]) == sorted(texts)

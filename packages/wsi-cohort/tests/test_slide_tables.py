@@ -7,7 +7,11 @@ from hypothesis import strategies as st
 from wsi_cohort import SlideEntry, find_slides, patient_folds, split_patients
 from wsi_core import InputError
 
-SUFFIXES = (".svs", ".ome.tif", ".tif")
+SUFFIXES = (".svs", ".tif")
+
+
+def by_stem(files):
+    return {file: file.stem for file in files}
 
 
 def touch(root, *names):
@@ -18,7 +22,7 @@ def touch(root, *names):
 
 def table(tmp_path, text):
     (tmp_path / "slides.csv").write_text(text)
-    return find_slides(tmp_path / "slides.csv", SUFFIXES)
+    return find_slides(tmp_path / "slides.csv", SUFFIXES, by_stem)
 
 
 def entries(*rows):
@@ -29,8 +33,8 @@ def entries(*rows):
 
 
 def test_folders_are_searched_and_barcodes_give_patient_and_site(tmp_path):
-    touch(tmp_path, "x/y/TCGA-A6-2671-01Z-00-DX1.abc.SVS", "b.1.ome.tif", "._b.svs", "notes.md")
-    found = find_slides([tmp_path, tmp_path / "b.1.ome.tif"], SUFFIXES)
+    touch(tmp_path, "x/y/TCGA-A6-2671-01Z-00-DX1.abc.SVS", "b.1.tif", "._b.svs", "notes.md")
+    found = find_slides([tmp_path, tmp_path / "b.1.tif"], SUFFIXES, by_stem)
     assert [(entry.slide, entry.patient, entry.site) for entry in found] == [
         ("TCGA-A6-2671-01Z-00-DX1.abc", "TCGA-A6-2671", "A6"),
         ("b.1", "b.1", None),
@@ -40,7 +44,7 @@ def test_folders_are_searched_and_barcodes_give_patient_and_site(tmp_path):
 def test_equal_ids_are_an_error(tmp_path):
     touch(tmp_path, "x/a.svs", "y/A.tif")
     with pytest.raises(InputError, match="same id"):
-        find_slides(tmp_path, SUFFIXES)
+        find_slides(tmp_path, SUFFIXES, by_stem)
 
 
 def test_a_table_as_a_spreadsheet_saves_it(tmp_path):

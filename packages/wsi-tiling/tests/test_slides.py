@@ -68,12 +68,12 @@ def test_a_missing_or_absurd_scale_is_refused_until_given(tmp_path, claimed):
     path = save(tmp_path / "a.tif", np.full((300, 300, 3), PINK, np.uint8), claimed)
     with pytest.raises(InputError, match=r"a\.tif.*--slide-mpp"):
         open_slide(path)
-    assert open_slide(path, default_mpp=0.5).scale.source == "given"
+    assert open_slide(path, 0.5).scale.source == "given"
 
 
-def test_an_override_beats_the_header_and_a_default_does_not(tmp_path):
+def test_an_override_beats_the_header(tmp_path):
     path = save(tmp_path / "a.tif", np.full((300, 300, 3), PINK, np.uint8), 0.25)
-    assert (open_slide(path, 0.5).mpp, open_slide(path, default_mpp=0.5).mpp) == (0.5, 0.25)
+    assert (open_slide(path, 0.5).mpp, open_slide(path).mpp) == (0.5, 0.25)
 
 
 def test_a_scanners_preview_is_not_a_slide(tmp_path):

@@ -38,6 +38,21 @@ class FeatureSource:
     def require(self, other: "FeatureSource", name: object, reference: str) -> None:
         """Raise unless `other`, the features of `name`, can be used with those of `reference`."""
         expected, found = asdict(self), asdict(other)
+        for source in (expected, found):
+            # A name can say where the weights were read from, and a hash says more than any name.
+            both_hashed = self.weights_sha256 and other.weights_sha256
+            source["encoder"] = (
+                ""
+                if both_hashed
+                else source["encoder"] and source["encoder"].partition("@")[0].casefold()
+            )
+        if self.weights_sha256 and other.weights_sha256 not in (None, self.weights_sha256):
+            cause = (
+                f"its features come from other weights ({other.encoder}) than those of {reference} "
+            )
+            raise InputError(
+                name, f"{cause}({self.encoder})", "Embed every slide with one encoder."
+            )
         for key in ("encoder", "mpp", *expected):
             want, got = expected[key], found[key]
             if want is None or got is None:

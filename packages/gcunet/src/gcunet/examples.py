@@ -14,11 +14,12 @@ from torch import Tensor
 
 from gcunet.labels import ClassRegions
 from gcunet.settings import TlsSettings
-from wsi_core import TileBag
+from wsi_core import InputError, TileBag
 from wsi_graphs import DGLGraph, batch_graphs, grid_graph, khop_subgraph
 from wsi_tiling import Slide, open_slide, tile_box
 from wsi_tiling.masks import rasterise
 from wsi_tiling.readers.base import Box
+from wsi_tiling.tiles import tile_squares
 
 UNLABELLED = 255
 # Each open slide holds a cache of decoded tiles.
@@ -41,9 +42,7 @@ class LabelledSlide:
 
     def tile_shares(self) -> NDArray[np.float64]:
         """(1 + classes, tiles): the share of each tile that is labelled at all, then by class."""
-        grid = self.bag.grid
-        assert grid.coords is not None and grid.span_px is not None
-        boxes = shapely.box(*grid.coords.T, *(grid.coords + grid.span_px).T)
+        boxes = tile_squares(self.bag.grid)
         shares = np.zeros((1 + len(self.truth.regions), len(boxes)))
         for share, region in zip(shares, (self.truth.area, *self.truth.regions), strict=True):
             shapely.prepare(region)
@@ -108,8 +107,12 @@ class TileSampler:
         self, slide: LabelledSlide, box: Box, side: int
     ) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
         assert slide.bag.slide_path and slide.bag.grid.slide_mpp
-        image = self._open(slide.bag.slide_path, slide.bag.grid.slide_mpp).read(box, (side, side))
+        source = self._open(slide.bag.slide_path, slide.bag.grid.slide_mpp)
         label = np.full((side, side), UNLABELLED, np.uint8)
+        try:
+            image = source.read(box, (side, side))
+        except InputError:  # A damaged region teaches nothing, and need not stop the training.
+            return np.full((side, side, 3), 255, np.uint8), label
         for value, region in enumerate((slide.truth.area, *slide.truth.regions)):
             label[rasterise(region, box, (side, side))] = value
         return image, label

@@ -60,7 +60,7 @@ class TlsModel:
 
     def encoder(self) -> Encoder:
         encoder = load_encoder(self.config.encoder.name, self.device)
-        if encoder.identity != self.config.encoder:
+        if not encoder.identity.computes_the_same_as(self.config.encoder):
             cause = "its weights or preprocessing are not those that this model was trained with"
             raise InputError(encoder.name, cause, "Restore that encoder, or train the model again.")
         return encoder
@@ -69,15 +69,16 @@ class TlsModel:
         self, slide: Slide, grid: TileGrid, workers: int | None = None
     ) -> Iterator[tuple[int, NDArray[np.float32]]]:
         bag = embed_tiles(slide, grid, self.encoder(), workers=workers)
+        kept = grid.rows_of(bag.grid)
         with torch.inference_mode():
             features = torch.from_numpy(bag.features).to(self.device)
-            context = self.network.context(grid_graph(grid.positions), features)
+            context = self.network.context(grid_graph(bag.grid.positions), features)
         margin = self.config.settings.margin_px
         core = slice(margin, margin + self.tile_px)
         for rows, pixels in read_tiles(
-            slide, grid, batch_size=16, workers=workers, margin_px=margin
+            slide, bag.grid, batch_size=16, workers=workers, margin_px=margin
         ):
             with torch.inference_mode(), mixed_precision(self.device):
                 logits = self.network(to_images(pixels, self.device), context[rows])
                 maps = logits[..., core, core].float().softmax(1).cpu().numpy()
-            yield from zip(rows.tolist(), maps, strict=True)
+            yield from zip(kept[rows].tolist(), maps, strict=True)

@@ -1,14 +1,18 @@
 """Outlining a whole slide, with the screen or with a trained model."""
 
 from collections.abc import Iterator
-from typing import Protocol
+from dataclasses import replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 
 from gcunet.objects import assemble_objects
 from wsi_core import Progress, TileGrid, no_progress
 from wsi_tiling import Outline, Slide, Tissue, plan_tiles
+from wsi_tiling.masks import repair
+from wsi_tiling.tiles import tile_squares
 
 
 class Segmenter(Protocol):
@@ -25,6 +29,14 @@ class Segmenter(Protocol):
         ...
 
 
+class Segmentation(NamedTuple):
+    outlines: list[Outline]
+    analysed: Tissue
+    """The tissue, less any tiles that could not be decoded."""
+    tiles: int
+    damaged_tiles: int
+
+
 def segment_slide(
     slide: Slide,
     tissue: Tissue,
@@ -32,16 +44,23 @@ def segment_slide(
     *,
     workers: int | None = None,
     progress: Progress = no_progress,
-) -> tuple[list[Outline], TileGrid]:
-    """The objects in all of `tissue`, and the tiles that were analysed."""
+) -> Segmentation:
+    """The objects in all of `tissue`."""
     grid = plan_tiles(slide, tissue, segmenter.mpp, segmenter.tile_px, min_tissue=0)
     if not len(grid):
-        return [], grid
+        return Segmentation([], tissue, 0, 0)
+    missing = set(range(len(grid)))
 
     def tiles() -> Iterator[tuple[int, NDArray[np.float32]]]:
-        for done, tile in enumerate(segmenter.probabilities(slide, grid, workers), 1):
-            progress("Segmenting tiles", done, len(grid))
-            yield tile
+        for row, chances in segmenter.probabilities(slide, grid, workers):
+            missing.remove(row)
+            progress("Segmenting tiles", row + 1, len(grid))
+            yield row, chances
 
     min_area_px = segmenter.min_area_um2 / slide.mpp**2
-    return assemble_objects(tiles(), grid, segmenter.classes, tissue.geometry, min_area_px), grid
+    outlines = assemble_objects(tiles(), grid, segmenter.classes, tissue.geometry, min_area_px)
+    if missing:
+        lost = shapely.union_all(tile_squares(grid)[sorted(missing)])
+        area = repair(tissue.geometry.difference(lost))
+        tissue = replace(tissue, geometry=area, area_mm2=area.area * slide.mpp**2 / 1e6)
+    return Segmentation(outlines, tissue, len(grid) - len(missing), len(missing))

@@ -1,16 +1,8 @@
 """Slide, patient and site identifiers. They are always text."""
 
 import re
-from collections.abc import Iterable
-from pathlib import Path
 
 _TCGA = re.compile(r"TCGA-([A-Z0-9]{2})-[A-Z0-9]{4}(?![A-Z0-9])", re.IGNORECASE)
-
-
-def slide_id(path: Path, suffixes: Iterable[str]) -> str:
-    """The file's name less its known extension; other dots are part of the name."""
-    known = [suffix for suffix in suffixes if path.name.lower().endswith(suffix)]
-    return path.name[: -len(max(known, key=len))] if known else path.stem
 
 
 def tcga_patient(identifier: str) -> str | None:

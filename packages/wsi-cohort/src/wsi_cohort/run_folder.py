@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import logging
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -10,11 +11,12 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json, to_json, to_jsonable_python
 
 from wsi_core import InputError, atomic_write
 
+_log = logging.getLogger(__name__)
 STATE = ".wsi"
 SET_ASIDE = "set-aside"
 HEATMAPS = "heatmaps"
@@ -31,6 +33,8 @@ class Result(BaseModel):
     status: Literal["ok", "no-tissue", "failed"] = "ok"
     message: str = ""
     values: dict[str, Any] = {}
+    timing: dict[str, float] = Field(default={}, exclude=True)
+    """Of this run alone. It is not stored, so that the files do not depend on it."""
 
 
 class _Stamp(BaseModel):
@@ -67,6 +71,8 @@ def fingerprint(*inputs: object) -> str:
         if not isinstance(value, Path):
             return value
         try:
+            if value.is_dir():
+                return [describe(file) for file in sorted(value.rglob("*")) if file.is_file()]
             stat = value.stat()
             is_small = stat.st_size <= _HASHED_INPUT_BYTES
             return _sha256(value) if is_small else (stat.st_size, stat.st_mtime_ns)
@@ -107,9 +113,9 @@ class RunFolder:
         try:
             self._state.mkdir(parents=True, exist_ok=True)
             self._lock.acquire(timeout=0)
-        except Timeout as error:
-            remedy = "Wait for it, or choose another folder with -o."
-            raise InputError(self.path, "another run is writing here", remedy) from error
+        except Timeout:
+            _log.warning("Waiting for another run to finish writing to %s", self.path)
+            self._lock.acquire()
         except OSError as error:
             cause = f"it cannot be written to ({error.strerror})"
             raise InputError(self.path, cause, "Choose another folder with -o.") from error

@@ -1,5 +1,6 @@
 """Does a job for each item of a cohort, resuming where it stopped and outliving bad items."""
 
+import errno
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, as_completed
@@ -76,7 +77,8 @@ def _attempt(
     try:
         return work(payload, staging)
     except Exception as error:
-        if not keep_going:
+        # On a full disk every further item would fail too, after doing all its work.
+        if not keep_going or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             raise
         if isinstance(error, InputError | OSError):
             return Result(status="failed", message=str(error))

@@ -2,12 +2,12 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from wsi_cohort.identifiers import patient_key, slide_id, tcga_patient, tcga_site
+from wsi_cohort.identifiers import patient_key, tcga_patient, tcga_site
 from wsi_cohort.run_folder import HEATMAPS, SET_ASIDE, STATE
 from wsi_cohort.tables import TABLE_SUFFIXES, read_table
 from wsi_core import InputError
@@ -15,6 +15,7 @@ from wsi_core import InputError
 Sources: TypeAlias = str | Path | Sequence[str | Path]
 """Any mix of files and folders, or one table."""
 
+_FOLDER_FORMATS = (".zarr",)
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val"), "validation"),
@@ -31,6 +32,7 @@ class SlideEntry:
     stated_patient: str | None = None
     stated_site: str | None = None
     mpp: float | None = None
+    mask: Path | None = None
     roi: Path | None = None
     split: str | None = None
 
@@ -45,8 +47,12 @@ class SlideEntry:
         return self.stated_site or tcga_site(self.patient)
 
 
+Namer: TypeAlias = Callable[[Sequence[Path]], Mapping[Path, str]]
+"""Picks the files that stand for slides, and gives each its id."""
+
+
 def find_slides(
-    sources: Sources, suffixes: Sequence[str], *, exclude: Path | None = None
+    sources: Sources, suffixes: Sequence[str], name: Namer, *, exclude: Path | None = None
 ) -> list[SlideEntry]:
     """The files with one of `suffixes`, sorted by slide id. `exclude` is a folder to pass over."""
     paths = [Path(sources)] if isinstance(sources, str | Path) else list(map(Path, sources))
@@ -54,12 +60,14 @@ def find_slides(
     if tables and len(paths) > 1:
         raise InputError(tables[0], "a table must be the only source", "List every file in it.")
     if tables:
-        entries = _read_slide_table(tables[0], suffixes)
+        entries = _read_slide_table(tables[0], name)
     else:
         files = {
             file.absolute(): file for path in paths for file in search(path, suffixes, exclude)
         }
-        entries = [SlideEntry(path=file, slide=slide_id(file, suffixes)) for file in files.values()]
+        entries = [
+            SlideEntry(path=file, slide=own) for file, own in name(list(files.values())).items()
+        ]
     if not entries:
         remedy = f"Give files or folders with {', '.join(suffixes)} files."
         raise InputError(", ".join(map(str, paths)), "nothing usable is there", remedy)
@@ -87,12 +95,13 @@ def search(path: Path, suffixes: Sequence[str], exclude: Path | None = None) -> 
     """`path` if it is a file, or else the matching files below it, to any depth."""
     if not path.exists():
         raise InputError(path, "there is no such file or folder", "Check the path.")
-    if not path.is_dir():
+    # Some formats are folders: a Zarr store, or a table inside one.
+    if not path.is_dir() or any(part.lower().endswith(_FOLDER_FORMATS) for part in path.parts):
         yield path
         return
     visited = {exclude.resolve()} - {path.resolve()} if exclude else set()
-    for name, subfolders, files in os.walk(path, followlinks=True):
-        folder = Path(name)
+    for place, subfolders, files in os.walk(path, followlinks=True):
+        folder = Path(place)
         is_our_drawing = folder.name == HEATMAPS and (folder.parent / STATE).is_dir()
         is_mirax_data = "Slidedat.ini" in files
         if folder.resolve() in visited or is_our_drawing or is_mirax_data:
@@ -100,15 +109,17 @@ def search(path: Path, suffixes: Sequence[str], exclude: Path | None = None) -> 
             continue
         visited.add(folder.resolve())
         subfolders[:] = sorted(sub for sub in subfolders if sub[0] != "." and sub != SET_ASIDE)
-        for file in sorted(files):
+        stores = [sub for sub in subfolders if sub.lower().endswith(_FOLDER_FORMATS)]
+        subfolders[:] = [sub for sub in subfolders if sub not in stores]
+        for file in sorted(files + stores):
             if file[0] != "." and file.lower().endswith(tuple(suffixes)):
                 yield folder / file
 
 
-def _read_slide_table(path: Path, suffixes: Sequence[str]) -> list[SlideEntry]:
+def _read_slide_table(path: Path, name: Namer) -> list[SlideEntry]:
     table = read_table(path, lambda columns: "path" in columns)
-    names = ("path", "patient", "site", "mpp", "roi", "split")
-    columns = {name: table.text(name) for name in names if name == "path" or table.has(name)}
+    names = ("path", "patient", "site", "mpp", "mask", "roi", "split")
+    columns = {key: table.text(key) for key in names if key == "path" or table.has(key)}
     scales = table.numbers("mpp") if "mpp" in columns else {}
 
     def locate(cell: str) -> Path:
@@ -116,7 +127,7 @@ def _read_slide_table(path: Path, suffixes: Sequence[str]) -> list[SlideEntry]:
 
     entries = []
     for number in table.cells.index:
-        row = dict.fromkeys(names, "") | {name: column[number] for name, column in columns.items()}
+        row = dict.fromkeys(names, "") | {key: column[number] for key, column in columns.items()}
         where = f"{path}, row {number}"
         if not row["path"]:
             raise InputError(where, "the path is empty", "Fill it in, or delete the row.")
@@ -129,7 +140,8 @@ def _read_slide_table(path: Path, suffixes: Sequence[str]) -> list[SlideEntry]:
         entries.append(
             SlideEntry(
                 path=file,
-                slide=slide_id(file, suffixes),
+                slide=name([file])[file],
+                mask=locate(row["mask"]) if row["mask"] else None,
                 stated_patient=row["patient"] or None,
                 stated_site=row["site"] or None,
                 mpp=float(scales[number]) if row["mpp"] else None,

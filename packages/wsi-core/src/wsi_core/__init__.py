@@ -3,6 +3,7 @@
 from wsi_core.atomic import atomic_path, atomic_write
 from wsi_core.bag import EncoderIdentity, TileBag
 from wsi_core.errors import InputError
+from wsi_core.formats.layouts import bag_id, name_bags
 from wsi_core.formats.native import write_bag
 from wsi_core.formats.registry import BAG_SUFFIXES, read_bag
 from wsi_core.grid import TileGrid, reading_order
@@ -17,6 +18,8 @@ __all__ = [
     "TileGrid",
     "atomic_path",
     "atomic_write",
+    "bag_id",
+    "name_bags",
     "no_progress",
     "read_bag",
     "reading_order",

@@ -14,8 +14,13 @@ class EncoderIdentity:
     """What must agree before two sets of features can be compared."""
 
     name: str
-    weights_sha256: str
-    preprocessing: str
+    weights_sha256: str | None = None
+    preprocessing: str | None = None
+    """Other tools' files give only a name."""
+
+    def computes_the_same_as(self, other: "EncoderIdentity") -> bool:
+        """Whatever the names, which can hold the place that the weights were read from."""
+        return replace(self, name="") == replace(other, name="")
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,6 +42,10 @@ class TileGrid:
             sampled_from=self.total_tiles if len(rows) < self.total_tiles else None,
         )
 
+    def rows_of(self, part: "TileGrid") -> NDArray[np.intp]:
+        """The rows of this grid that `part` kept."""
+        return np.flatnonzero(np.isin(self.positions @ (1, 1j), part.positions @ (1, 1j)))
+
     def draw(self, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
         """Rows of a random sample, in reading order. The same tiles whatever the rows' order."""
         order = reading_order(self.positions)

@@ -19,21 +19,10 @@ class Scale:
     """Why there is no scale, or why this one deserves a look."""
 
 
-def decide_scale(reader: Reader, mpp: float | None, default_mpp: float | None) -> Scale:
-    """`mpp` beats the header; `default_mpp` stands in for a header that cannot be used."""
+def decide_scale(reader: Reader, mpp: float | None) -> Scale:
+    """`mpp` beats the header."""
     if mpp is not None:
         return Scale(mpp, "given")
-    header = _header_scale(reader)
-    if default_mpp is None:
-        return header
-    if header.mpp is None:
-        return Scale(default_mpp, "given")
-    if abs(header.mpp / default_mpp - 1) > 0.05:
-        return Scale(header.mpp, "header", f"it keeps its own scale, not {default_mpp:g} µm/px")
-    return header
-
-
-def _header_scale(reader: Reader) -> Scale:
     if reader.stated_mpp is None:
         return Scale(None, None, "it states no scale")
     finest, coarsest = sorted(reader.stated_mpp)

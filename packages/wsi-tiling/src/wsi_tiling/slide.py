@@ -1,21 +1,20 @@
 """A slide: its scale, its bounds, and any region of it at any size."""
 
-import math
+import os
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
-
 from wsi_core import InputError
-from wsi_tiling.readers.base import Box, Reader
+from wsi_tiling.levels import blank, measure_factors, read_box, stretched_factors
+from wsi_tiling.overview import build_overview
+from wsi_tiling.readers.base import Box, Level, Pixels, Reader
 from wsi_tiling.readers.registry import open_reader
 from wsi_tiling.scale import MAX_GIVEN_MPP, PLAUSIBLE_MPP, Scale, decide_scale
 
 # Odd image sizes give factors such as 4.0003, which must still serve a request for 4.
 _LEVEL_TOLERANCE = 1.02
-_BLOCK_PX = 2048
+MAX_DAMAGED_SHARE = 0.1
+"""A slide fails if more of it than this cannot be decoded."""
 
 
 class Slide:
@@ -25,9 +24,12 @@ class Slide:
         self.path = path
         self.scale = scale
         self.vendor = reader.vendor
-        self.size_px = reader.size_px
+        self.size_px = reader.levels[0].size_px
         self.bounds_px = reader.bounds_px
-        self.downsamples = reader.downsamples
+        self.downsamples = tuple(
+            sum(stretched_factors(reader, level.stored)) / 2 for level in reader.levels
+        )
+        self._factors: dict[int, tuple[float, float]] = {}
         self._reader = reader
 
     @property
@@ -41,40 +43,42 @@ class Slide:
             )
         return self.scale.mpp
 
-    def read(self, box: Box, size: tuple[int, int]) -> NDArray[np.uint8]:
+    def read(self, box: Box, size: tuple[int, int]) -> Pixels:
         """The region `box`, resampled to `size` (width, height): uint8 (height, width, 3)."""
-        x, y, width, height = box
-        level = self._level_for(min(width / size[0], height / size[1]))
-        extent = (width / self.downsamples[level], height / self.downsamples[level])
-        # An extent a hair off a whole number is that number, and is worth no resampling.
-        extent_x, extent_y = (round(e) if abs(e - round(e)) < 0.1 < e else e for e in extent)
+        level, factors = self.level_for(min(box[2] / size[0], box[3] / size[1]))
         try:
-            image = self._reader.read(x, y, level, (math.ceil(extent_x), math.ceil(extent_y)))
+            return read_box(level, factors, box, blank(size))
         except OSError as error:
-            cause = f"the pixels at ({x}, {y}) are damaged ({error})"
-            raise InputError(self.path, cause, "Copy or scan the slide again.") from error
-        return np.asarray(image.resize(size, Image.Resampling.BICUBIC, (0, 0, extent_x, extent_y)))
+            raise self.damage(f"the pixels at {box[:2]} cannot be decoded: {error}") from error
 
-    def overview(self, downsample: int) -> NDArray[np.uint8]:
-        """The slide's bounds, `downsample` times smaller, read in blocks to bound memory."""
-        left, top, width, height = self.bounds_px
-        columns, rows = math.ceil(width / downsample), math.ceil(height / downsample)
-        step = max(1, int(_BLOCK_PX * self.downsamples[self._level_for(downsample)] / downsample))
-        picture = np.empty((rows, columns, 3), np.uint8)
-        for row in range(0, rows, step):
-            for column in range(0, columns, step):
-                block = picture[row : row + step, column : column + step]
-                x, y = column * downsample, row * downsample
-                # The last block stops at the bounds, so that no white leaks into the rim.
-                span_x = min(block.shape[1] * downsample, width - x)
-                span_y = min(block.shape[0] * downsample, height - y)
-                size = (block.shape[1], block.shape[0])
-                block[:] = self.read((left + x, top + y, span_x, span_y), size)
-        return picture
+    def overview(self, downsample: int, workers: int | None = None) -> tuple[Pixels, float]:
+        """The bounds, `downsample` times smaller, and the share that is damaged and left white."""
+        level, factors = self.level_for(downsample, exact=False)
+        return build_overview(
+            level, factors, self.bounds_px, downsample, workers or available_cpus()
+        )
 
-    def _level_for(self, downsample: float) -> int:
+    def level_for(
+        self, downsample: float, *, exact: bool = True
+    ) -> tuple[Level, tuple[float, float]]:
+        """The cheapest level with enough detail, and its factors in x and y.
+
+        Without `exact`, it may lie up to one of its pixels off, and alias a little.
+        """
         limit = downsample * _LEVEL_TOLERANCE
-        return max((i for i, factor in enumerate(self.downsamples) if factor <= limit), default=0)
+        stored = max((i for i, factor in enumerate(self.downsamples) if factor <= limit), default=0)
+        if exact and stored not in self._factors:
+            self._factors[stored] = measure_factors(self._reader, stored)
+        across, down = self._factors[stored] if exact else stretched_factors(self._reader, stored)
+        room = limit / self.downsamples[stored]
+        # A codec shrinks with a box filter. Past a half, a proper one must do the last halving.
+        room = max(min(room, 2), room / 2) if exact else room
+        first, *others = self._reader.reductions(stored)
+        level = [first, *(level for level in others if level.reduction <= room)][-1]
+        return level, (across * level.reduction, down * level.reduction)
+
+    def damage(self, detail: str) -> InputError:
+        return InputError(self.path, f"it is damaged ({detail})", "Copy or scan the slide again.")
 
     def close(self) -> None:
         self._reader.close()
@@ -87,24 +91,26 @@ class Slide:
 
 
 def open_slide(
-    path: str | Path,
-    mpp: float | None = None,
-    *,
-    default_mpp: float | None = None,
-    need_scale: bool = True,
+    path: str | Path, mpp: float | None = None, *, need_scale: bool = True, fast: bool = True
 ) -> Slide:
-    """Open a slide or a plain picture.
+    """Open a slide or a plain picture. `mpp` overrides the header.
 
-    `mpp` overrides the header. `default_mpp` applies only where the header has no usable scale.
-    A slide left with no scale is refused, unless `need_scale` is false.
+    A slide with no usable scale is refused, unless `need_scale` is false. `fast=False` reads every
+    format through OpenSlide.
     """
     path = Path(path)
-    for given in (mpp, default_mpp):
-        if given is not None and not PLAUSIBLE_MPP[0] <= given <= MAX_GIVEN_MPP:
-            cause = f"{given:g} µm per pixel is not a possible scale"
-            raise InputError(path, cause, "A 20x scan has about 0.5, and a 40x scan 0.25.")
-    reader = open_reader(path)
-    slide = Slide(path, reader, decide_scale(reader, mpp, default_mpp))
+    if mpp is not None and not PLAUSIBLE_MPP[0] <= mpp <= MAX_GIVEN_MPP:
+        cause = f"{mpp:g} µm per pixel is not a possible scale"
+        raise InputError(path, cause, "A 20x scan has about 0.5, and a 40x scan 0.25.")
+    reader = open_reader(path, fast=fast)
+    slide = Slide(path, reader, decide_scale(reader, mpp))
     if need_scale:
         _ = slide.mpp
     return slide
+
+
+def available_cpus() -> int:
+    """The CPUs that this process may use, which on a cluster is fewer than the machine has."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

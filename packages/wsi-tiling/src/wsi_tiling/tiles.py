@@ -1,10 +1,6 @@
-"""Laying tiles over tissue, and reading them."""
+"""Laying tiles over tissue."""
 
 import math
-import os
-from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -71,6 +67,12 @@ def _tissue_share(tissue: Tissue, span: int, columns: int, rows: int) -> NDArray
     return covered / side**2
 
 
+def tile_squares(grid: TileGrid) -> NDArray[np.object_]:
+    """Each tile as a polygon, in level-0 pixels."""
+    assert grid.coords is not None and grid.span_px is not None
+    return shapely.box(*grid.coords.T, *(grid.coords + grid.span_px).T)
+
+
 def tile_box(grid: TileGrid, row: int, margin_px: int = 0) -> Box:
     """The level-0 region of one tile, with `margin_px` pixels of its surroundings on each side."""
     if grid.coords is None or grid.span_px is None or grid.size_px is None:
@@ -78,42 +80,3 @@ def tile_box(grid: TileGrid, row: int, margin_px: int = 0) -> Box:
     margin = round(margin_px * grid.span_px / grid.size_px)
     x, y = grid.coords[row].tolist()
     return x - margin, y - margin, grid.span_px + 2 * margin, grid.span_px + 2 * margin
-
-
-def read_tiles(
-    slide: Slide,
-    grid: TileGrid,
-    *,
-    batch_size: int = 64,
-    workers: int | None = None,
-    margin_px: int = 0,
-) -> Iterator[tuple[NDArray[np.intp], NDArray[np.uint8]]]:
-    """Yield rows of `grid` with their pixels, uint8 (b, size, size, 3), reading ahead in threads.
-
-    `margin_px` adds that much of each tile's surroundings on every side.
-    """
-    side = (grid.size_px or 0) + 2 * margin_px
-    workers = workers or available_cpus()
-
-    def read(rows: NDArray[np.intp]) -> tuple[NDArray[np.intp], NDArray[np.uint8]]:
-        boxes = (tile_box(grid, row, margin_px) for row in rows)
-        return rows, np.stack([slide.read(box, (side, side)) for box in boxes])
-
-    pool = ThreadPoolExecutor(workers)
-    ahead: deque[Future[tuple[NDArray[np.intp], NDArray[np.uint8]]]] = deque()
-    try:
-        for start in range(0, len(grid), batch_size):
-            ahead.append(pool.submit(read, np.arange(start, min(start + batch_size, len(grid)))))
-            if len(ahead) > workers:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def available_cpus() -> int:
-    """The CPUs that this process may use, which on a cluster is fewer than the machine has."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

@@ -1,4 +1,4 @@
-"""Finding the stained tissue on an overview of the slide."""
+"""Finding the tissue of a slide, and accounting for what is dropped."""
 
 import math
 from dataclasses import dataclass
@@ -6,41 +6,59 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 import shapely
-from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from wsi_core import InputError
+from wsi_tiling import stain
 from wsi_tiling.masks import place, rasterise, repair, trace
-from wsi_tiling.slide import Slide
+from wsi_tiling.readers.base import Pixels
+from wsi_tiling.slide import MAX_DAMAGED_SHARE, Slide
+from wsi_tiling.stain import Mask
 
 _OVERVIEW_MPP = 8.0
-_MAX_OVERVIEW_PIXELS = 4096**2
-_MIN_STAIN = 0.03
-_CLOSING_UM = 60.0
+_MAX_OVERVIEW_PIXELS = 3500**2
+_GAP_UM = 60.0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Tissue:
     geometry: BaseGeometry
     """In level-0 pixels."""
     area_mm2: float
-    overview: NDArray[np.uint8]
-    """A small picture of the slide's bounds."""
-    mask: NDArray[np.bool_]
-    """The tissue on `overview`."""
+    overview: Pixels
+    """A small picture of the slide's bounds. The masks lie on it."""
     downsample: int
     """Level-0 pixels per pixel of `overview`."""
+    mask: Mask
+    ink: Mask
+    """Pen marks and opaque margins, which were dropped."""
+    fragments: Mask
+    """Pieces that were dropped for being too small."""
+    pixel_mm2: float
+    damaged_share: float
+    """Of the overview, which could not be decoded there."""
+
+    @property
+    def ink_mm2(self) -> float:
+        return np.count_nonzero(self.ink) * self.pixel_mm2
+
+    @property
+    def fragments_mm2(self) -> float:
+        return np.count_nonzero(self.fragments) * self.pixel_mm2
 
 
 def find_tissue(
     slide: Slide,
     *,
+    mask: BaseGeometry | None = None,
     roi: BaseGeometry | None = None,
     min_area_mm2: float = 0.005,
     min_hole_mm2: float = 0.05,
+    workers: int | None = None,
 ) -> Tissue:
-    """Outline H&E-stained tissue, inside `roi` (level-0 pixels) if one is given.
+    """Outline H&E-stained tissue, without ink. Geometries are in level-0 pixels.
 
+    `mask` is the user's own outline, taken as it is. `roi` keeps only the tissue inside it.
     Smaller pieces than `min_area_mm2` are dropped, and smaller holes than `min_hole_mm2` filled.
     """
     x, y, width, height = slide.bounds_px
@@ -48,55 +66,56 @@ def find_tissue(
         round(_OVERVIEW_MPP / slide.mpp),
         math.ceil(math.sqrt(width * height / _MAX_OVERVIEW_PIXELS)),
     )
-    overview = slide.overview(downsample)
-    _require_brightfield(slide, overview)
-
-    pixel_um = downsample * slide.mpp
-    reach = 2 * max(1, round(_CLOSING_UM / pixel_um / 2)) + 1
-    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (reach, reach))
-    mask = cv2.morphologyEx(_stained(overview).view(np.uint8), cv2.MORPH_CLOSE, disc) > 0
-    mask = ~_without_small(~mask, min_hole_mm2 * 1e6 / pixel_um**2, keep_if_alone=True)
-    mask = _without_small(mask, min_area_mm2 * 1e6 / pixel_um**2)
-
-    geometry = place(trace(mask), (x, y), downsample)
-    geometry = geometry.intersection(shapely.box(x, y, x + width, y + height))
-    if roi is not None:
-        geometry = geometry.intersection(roi)
-        rows, columns = mask.shape
-        mask &= rasterise(roi, (x, y, columns * downsample, rows * downsample), (columns, rows))
-    geometry = repair(geometry)
-    return Tissue(geometry, geometry.area * slide.mpp**2 / 1e6, overview, mask, downsample)
-
-
-def _require_brightfield(slide: Slide, overview: NDArray[np.uint8]) -> None:
-    # Pure white is where nothing was scanned, whatever the microscope.
-    grey = cv2.cvtColor(overview, cv2.COLOR_RGB2GRAY)
-    scanned = grey[grey < 255]
-    if (scanned < 40).sum() > 0.25 * grey.size and (scanned > 140).mean() < 0.02:
+    overview, damaged_share = slide.overview(downsample, workers)
+    if damaged_share > MAX_DAMAGED_SHARE:
+        raise slide.damage(f"{damaged_share:.0%} of it cannot be decoded")
+    if not stain.is_brightfield(overview):
         raise InputError(
             slide.path,
             "it is not a brightfield slide: its background is dark, as in fluorescence",
             "Leave it out; only H&E slides can be analysed.",
         )
+    rows, columns = overview.shape[:2]
+    frame = (x, y, columns * downsample, rows * downsample), (columns, rows)
+    pixel_um = downsample * slide.mpp
+    pixel_mm2 = pixel_um**2 / 1e6
+
+    if mask is None:
+        density = stain.densities(overview)
+        ink = stain.find_ink(density, pixel_um)
+        found = stain.close_gaps(stain.find_stained(density, pixel_um) & ~ink, _GAP_UM, pixel_um)
+        _, parts = cv2.connectedComponents(found.view(np.uint8))
+        found &= stain.is_dyed(density, parts)[parts]
+        # A small picture of bare glass is not a hole.
+        if found.any():
+            found = ~_large_parts(~found, min_hole_mm2 / pixel_mm2) & ~ink
+        kept = _large_parts(found, min_area_mm2 / pixel_mm2)
+        geometry = place(trace(kept), (x, y), downsample)
+    else:
+        geometry = repair(mask)
+        found = kept = rasterise(geometry, *frame)
+        ink = np.zeros_like(kept)
+
+    geometry = repair(geometry.intersection(shapely.box(x, y, x + width, y + height)))
+    if roi is not None:
+        geometry = repair(geometry.intersection(repair(roi)))
+        inside = rasterise(roi, *frame)
+        found, kept, ink = found & inside, kept & inside, ink & inside
+    return Tissue(
+        geometry=geometry,
+        area_mm2=geometry.area * slide.mpp**2 / 1e6,
+        overview=overview,
+        downsample=downsample,
+        mask=kept,
+        ink=ink,
+        fragments=found & ~kept,
+        pixel_mm2=pixel_mm2,
+        damaged_share=damaged_share,
+    )
 
 
-def _stained(overview: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    """Both dyes absorb green more than red or blue; glass, shadows and most inks do not.
-
-    The threshold is absolute: one from the histogram would halve a slide that is all tissue.
-    """
-    density = cv2.LUT(overview, -np.log((np.arange(256, dtype=np.float32) + 16) / 271))
-    red, green, blue = cv2.split(density)
-    stain = green - (red + blue) / 2
-    is_ink = (red > green + 0.25) | (stain < 0.06 * green)
-    return (stain > _MIN_STAIN) & ~is_ink
-
-
-def _without_small(
-    mask: NDArray[np.bool_], min_pixels: float, *, keep_if_alone: bool = False
-) -> NDArray[np.bool_]:
+def _large_parts(mask: Mask, min_pixels: float) -> Mask:
     _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=4)
     keep = stats[:, cv2.CC_STAT_AREA] >= min_pixels
     keep[0] = False
-    # A small picture of bare glass is not a hole.
-    return mask if keep_if_alone and mask.all() else keep[labels]
+    return keep[labels]

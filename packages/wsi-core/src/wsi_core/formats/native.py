@@ -1,12 +1,13 @@
 """Our own bag: CLAM's two datasets, with the geometry and the encoder in attributes."""
 
-from dataclasses import asdict, fields
+import io
+from dataclasses import asdict
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from wsi_core.atomic import atomic_path
+from wsi_core.atomic import atomic_write
 from wsi_core.bag import EncoderIdentity, TileBag
 from wsi_core.errors import InputError
 from wsi_core.grid import TileGrid
@@ -28,7 +29,9 @@ def write_bag(path: str | Path, bag: TileBag) -> None:
     }
     if bag.encoder:
         attributes |= {f"encoder_{key}": value for key, value in asdict(bag.encoder).items()}
-    with atomic_path(path) as partial, h5py.File(partial, "w", locking=False) as file:
+    # Built in memory, since HDF5 cannot close a file cleanly on a disk that has filled up.
+    content = io.BytesIO()
+    with h5py.File(content, "w") as file:
         file.attrs.update({key: value for key, value in attributes.items() if value is not None})
         file["positions"] = grid.positions
         if grid.coords is not None:
@@ -37,6 +40,7 @@ def write_bag(path: str | Path, bag: TileBag) -> None:
                 file["coords"].attrs.update(patch_level=0, patch_size=grid.span_px)
         if bag.features.shape[1]:
             file["features"] = bag.features
+    atomic_write(path, content.getbuffer())
 
 
 def read(path: Path) -> TileBag | None:
@@ -59,7 +63,12 @@ def read(path: Path) -> TileBag | None:
     )
     encoder = None
     if "encoder_name" in stated:
-        encoder = EncoderIdentity(*(stated[f"encoder_{f.name}"] for f in fields(EncoderIdentity)))
+        known = {
+            key.removeprefix("encoder_"): stated[key]
+            for key in stated
+            if key.startswith("encoder_")
+        }
+        encoder = EncoderIdentity(**known)
     return TileBag(
         np.asarray(features, np.float32), grid, encoder, *(stated.get(key) for key in _BAG_KEYS)
     )

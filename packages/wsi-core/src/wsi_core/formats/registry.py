@@ -7,11 +7,16 @@ import numpy as np
 
 from wsi_core.bag import TileBag
 from wsi_core.errors import InputError
-from wsi_core.formats import clam, native
+from wsi_core.formats import clam, lazyslide, native, owkin, stamp, trident
+from wsi_core.formats.layouts import is_zarr_table
 
 # A reader returns None for a file of another layout.
 READERS: dict[str, tuple[Callable[[Path], TileBag | None], ...]] = {
-    ".h5": (native.read, clam.read),
+    ".h5": (native.read, trident.read, stamp.read, clam.read),
+    ".zarr": (lazyslide.read,),
+    ".npy": (owkin.read,),
+    # Never opened: such a file is a pickle, and the tools that write one leave out the corners.
+    ".pt": (),
 }
 BAG_SUFFIXES = tuple(READERS)
 
@@ -21,16 +26,22 @@ def read_bag(path: str | Path, *, need_features: bool = False) -> TileBag:
     path = Path(path)
     if not path.exists():
         raise InputError(path, "there is no such file", "Check the path.")
-    remedy = "Make it again with `wsi-cli embed`, or give CLAM's h5_files."
+    remedy = (
+        "Give features from `wsi-cli embed`, CLAM (h5_files), TRIDENT, STAMP, LazySlide or Owkin."
+    )
+    readers = READERS.get(".zarr" if is_zarr_table(path) else path.suffix.lower(), ())
     try:
-        attempts = (read(path) for read in READERS.get(path.suffix.lower(), ()))
+        attempts = (read(path) for read in readers)
         bag = next((bag for bag in attempts if bag is not None), None)
     except InputError:
         raise
-    except (OSError, KeyError, TypeError, ValueError) as error:
+    except (EOFError, OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(path, f"this feature file cannot be read ({error})", remedy) from error
-    if bag is None or (need_features and not bag.features.size):
-        raise InputError(path, "it does not hold both tile features and coordinates", remedy)
+    if bag is None:
+        cause = "it does not hold tile features with the coordinates that a graph needs"
+        raise InputError(path, cause, remedy)
+    if need_features and not bag.features.size:
+        raise InputError(path, f"it has no {'features' if len(bag) else 'tiles'}", remedy)
     if not np.isfinite(bag.features).all():
         raise InputError(path, "some features are NaN or infinite", remedy)
     return bag

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,20 +11,26 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from wsi_core import EncoderIdentity
-from wsi_core.models import hash_weights, mixed_precision
+from wsi_core.models import hash_weights
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+# On a CPU, a few tiles at a time keep the activations in the cache: half as fast again as 32.
+_CPU_PIXELS_PER_THREAD = 2 * 224**2
 
 
 def to_images(pixels: NDArray[np.uint8], device: torch.device) -> Tensor:
-    """uint8 (b, h, w, 3) to float (b, 3, h, w) in 0-1, converted on the device."""
-    return torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2).float().div_(255)
+    """uint8 (b, h, w, 3) to float (b, 3, h, w) in 0-1. A GPU is sent bytes, and converts them."""
+    batch = torch.from_numpy(pixels)
+    if device.type == "cuda":
+        batch = batch.pin_memory().to(device, non_blocking=True)
+    return batch.permute(0, 3, 1, 2).float().div_(255)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Encoder:
     name: str
+    """What `load_encoder` takes to load it again."""
     network: nn.Module
     """Normalised images (b, 3, h, w) to features (b, d)."""
     mean: tuple[float, ...] = IMAGENET_MEAN
@@ -32,6 +39,11 @@ class Encoder:
     """Tiles are read at this size, for a network that takes no other."""
     input_mpp: float | None = None
     """Tiles are read at this scale, for a network that knows no other."""
+    licence: str = "see the model's own page"
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
 
     @cached_property
     def identity(self) -> EncoderIdentity:
@@ -39,28 +51,42 @@ class Encoder:
         steps += f" input_px={self.input_px} input_mpp={self.input_mpp}"
         return EncoderIdentity(self.name, hash_weights(self.network.state_dict()), steps)
 
-    def __call__(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-        """uint8 (b, h, w, 3) to features (b, d)."""
-        device = next(self.network.parameters()).device
-        mean, std = torch.tensor([self.mean, self.std], device=device)[..., None, None]
-        with torch.inference_mode(), mixed_precision(device):
-            return (
-                self.network(to_images(pixels, device).sub_(mean).div_(std)).float().cpu().numpy()
-            )
+    @cached_property
+    def _normalisation(self) -> Tensor:
+        return torch.tensor([self.mean, self.std], device=self.device)[..., None, None]
+
+    def __call__(self, pixels: NDArray[np.uint8]) -> Tensor:
+        """uint8 (b, h, w, 3) to features (b, d) on the device. It does not wait for a GPU."""
+        device, (mean, std) = self.device, self._normalisation
+        on_gpu = device.type == "cuda"
+        budget = _CPU_PIXELS_PER_THREAD * torch.get_num_threads()
+        step = len(pixels) if on_gpu else max(1, budget // (pixels.shape[1] * pixels.shape[2]))
+        # float16 has three more bits than bfloat16, and keeps features close to a CPU's.
+        with torch.inference_mode(), torch.autocast("cuda", torch.float16, enabled=on_gpu):
+            parts = (pixels[start : start + step] for start in range(0, len(pixels), step))
+            return torch.cat(
+                [self.network(to_images(part, device).sub_(mean).div_(std)) for part in parts]
+            ).float()
 
 
 @dataclass(frozen=True)
 class EncoderEntry:
     """A registry line: how to build an encoder, and what a user must know first."""
 
-    build: Callable[[], Encoder]
+    build: Callable[[Path | None], Encoder]
+    """Given the user's own copy of the weights, or None to download them."""
     licence: str
-    hub_file: tuple[str, str] | None = None
-    """The Hugging Face repository and one file of it; None for built-in weights."""
+    repository: str | None = None
+    """On Hugging Face; None for built-in weights."""
 
     @property
     def is_ready(self) -> bool:
         """Whether it loads with no download."""
         from huggingface_hub import try_to_load_from_cache
 
-        return self.hub_file is None or isinstance(try_to_load_from_cache(*self.hub_file), str)
+        return self.repository is None or any(
+            isinstance(try_to_load_from_cache(self.repository, name), str) for name in WEIGHT_FILES
+        )
+
+
+WEIGHT_FILES = ("pytorch_model.bin", "model.safetensors")

@@ -57,7 +57,7 @@ def load_histo_tiny() -> HistoTiny:
 
 
 HISTO_TINY = EncoderEntry(
-    lambda: Encoder(
+    lambda _: Encoder(
         name=NAME, network=load_histo_tiny(), mean=(0, 0, 0), std=(1, 1, 1), input_mpp=MPP
     ),
     licence="Apache-2.0; trained on Kather et al. 2016 (CC BY 4.0)",

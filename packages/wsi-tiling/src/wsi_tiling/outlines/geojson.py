@@ -10,24 +10,24 @@ from shapely.geometry import mapping, shape
 
 from wsi_core import atomic_write
 from wsi_tiling.masks import place, repair
-from wsi_tiling.outlines.outline import Outline
+from wsi_tiling.outlines.outline import Frame, Outline
 from wsi_tiling.slide import Slide
 
 _GREY = (128, 128, 128)
 
 
-def read(path: Path, origin: tuple[int, int]) -> list[Outline]:
+def read(path: Path, frame: Frame) -> list[Outline]:
     document = json.loads(path.read_bytes().strip() or b"[]")
     if isinstance(document, dict):
         document = document.get("features", [document])
     outlines = []
     for feature in document:
         properties = feature.get("properties") or {}
-        geometry = place(repair(shape(feature.get("geometry", feature))), origin)
+        geometry = repair(shape(feature.get("geometry", feature) or shapely.Polygon()))
         measured = properties.get("measurements")
         numbers = {k: float(v) for k, v in measured.items()} if isinstance(measured, dict) else {}
-        if not geometry.is_empty:
-            outlines.append(Outline(_label(properties.get("classification")), geometry, numbers))
+        outline = Outline(_label(properties.get("classification")), geometry, numbers)
+        outlines.append(frame.scaled(outline, from_bounds=True))
     return outlines
 
 

@@ -1,9 +1,12 @@
 """One labelled region of a slide."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from shapely.geometry.base import BaseGeometry
+
+from wsi_tiling.masks import place
+from wsi_tiling.readers.base import Box
 
 
 @dataclass(frozen=True)
@@ -13,3 +16,17 @@ class Outline:
     geometry: BaseGeometry
     """A valid polygon or multipolygon, in level-0 pixels."""
     measurements: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What a reader needs to know of the slide to put a file's coordinates on it."""
+
+    bounds_px: Box | None = None
+    size_px: tuple[int, int] | None = None
+    scale: float = 1.0
+    """Level-0 pixels per unit of the file's coordinates."""
+
+    def scaled(self, outline: Outline, *, from_bounds: bool = False) -> Outline:
+        origin = self.bounds_px[:2] if from_bounds and self.bounds_px else (0, 0)
+        return replace(outline, geometry=place(outline.geometry, origin, self.scale))

@@ -1,13 +1,16 @@
 """Plain pictures (JPEG, PNG, untiled TIFF), held in memory."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
+
+from wsi_tiling.readers.base import Level
 
 
 class ImageReader:
     vendor = "image"
-    downsamples: tuple[float, ...] = (1.0,)
     # A picture's dpi describes a printer or a screen, not the tissue.
     stated_mpp: tuple[float, float] | None = None
     objective_power: float | None = None
@@ -15,18 +18,19 @@ class ImageReader:
     def __init__(self, path: Path) -> None:
         try:
             with Image.open(path) as file:
-                picture = file.convert("RGBA")
+                white = Image.new("RGBA", file.size, "white")
+                pixels = np.asarray(
+                    Image.alpha_composite(white, file.convert("RGBA")).convert("RGB")
+                )
         except (Image.DecompressionBombError, SyntaxError, ValueError) as error:
             raise OSError(error) from error
-        self._image = Image.new("RGB", picture.size, "white")
-        self._image.paste(picture, mask=picture)
-        self.size_px = picture.size
-        self.bounds_px = (0, 0, *picture.size)
+        self.bounds_px = (0, 0, *file.size)
+        self.levels = [
+            Level(size_px=file.size, stored=0, block_px=file.size, block=lambda *_: pixels)
+        ]
 
-    def read(self, x: int, y: int, level: int, size: tuple[int, int]) -> Image.Image:
-        region = Image.new("RGB", size, "white")
-        region.paste(self._image, (-x, -y))
-        return region
+    def reductions(self, stored: int) -> Sequence[Level]:
+        return self.levels
 
     def close(self) -> None:
-        self._image.close()
+        self.levels = []

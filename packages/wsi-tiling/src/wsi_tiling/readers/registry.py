@@ -1,13 +1,16 @@
 """Chooses the reader for a file."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import openslide
 
 from wsi_core import InputError
 from wsi_tiling.readers.base import Reader
+from wsi_tiling.readers.dicom import name_dicom_slides
 from wsi_tiling.readers.image_reader import ImageReader
 from wsi_tiling.readers.openslide_reader import OpenSlideReader
+from wsi_tiling.readers.tiff_reader import FAST_VENDORS, TiffReader
 
 _SCANNER_SUFFIXES = (
     *(".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".vms", ".vmu"),
@@ -19,18 +22,30 @@ _UNSUPPORTED_SUFFIXES = (".vsi", ".isyntax", ".kfb", ".sdpc", ".qptiff")
 SLIDE_SUFFIXES = _SCANNER_SUFFIXES + _IMAGE_SUFFIXES + _UNSUPPORTED_SUFFIXES
 
 
-def open_reader(path: Path) -> Reader:
+def open_reader(path: Path, *, fast: bool = True) -> Reader:
     if not path.is_file():
         raise InputError(path, "there is no such file", "Check the path.")
     try:
         # A scanner's own file may be a JPEG preview (.mrxs), so it never opens as a picture.
-        is_picture = path.suffix.lower() in _IMAGE_SUFFIXES
-        if is_picture and not openslide.OpenSlide.detect_format(path):
+        vendor = openslide.OpenSlide.detect_format(path)
+        if vendor is None and path.suffix.lower() in _IMAGE_SUFFIXES:
             return ImageReader(path)
-        return OpenSlideReader(path)
+        return TiffReader(path) if fast and vendor in FAST_VENDORS else OpenSlideReader(path)
     except OSError as error:
         raise InputError(
             path,
             f"it cannot be opened as a slide ({error})",
             "Copy it again with any folder that belongs to it, or export it as a tiled TIFF.",
         ) from error
+
+
+def name_slides(files: Sequence[Path]) -> dict[Path, str]:
+    """Each slide among `files`, with its id: the file's name less its known extension."""
+    dicom = [file for file in files if file.suffix.lower() == ".dcm"]
+    others = {file: without_suffix(file.name) for file in files if file.suffix.lower() != ".dcm"}
+    return others | (name_dicom_slides(dicom) if dicom else {})
+
+
+def without_suffix(name: str) -> str:
+    known = (suffix for suffix in SLIDE_SUFFIXES if name.lower().endswith(suffix))
+    return name[: len(name) - len(max(known, key=len, default=""))]

@@ -18,7 +18,7 @@ Slides = Annotated[
     typer.Argument(
         metavar="SLIDES...",
         help="Files and folders, or one table with the columns path and optionally patient, "
-        "site, mpp, roi and split.",
+        "site, mpp, mask, roi and split.",
     ),
 ]
 Out = Annotated[Path, typer.Option("--out", "-o", help="The folder for the results.")]

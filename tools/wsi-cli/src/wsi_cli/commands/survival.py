@@ -91,6 +91,9 @@ def predict_survival(
     ],
     out: Out,
     model: Annotated[Path, typer.Option(help="The output folder of train-survival.")],
+    encoder: Annotated[
+        str | None, typer.Option(help="The model's encoder, if its weights have moved.")
+    ] = None,
     slide_mpp: SlideMpp = None,
     features_encoder: FeaturesEncoder = None,
     features_mpp: FeaturesMpp = None,
@@ -102,6 +105,7 @@ def predict_survival(
         sources,
         out,
         model=model,
+        encoder=encoder,
         slide_mpp=slide_mpp,
         features_encoder=features_encoder,
         features_mpp=features_mpp,

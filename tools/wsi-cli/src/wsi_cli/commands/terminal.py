@@ -57,7 +57,10 @@ def live_progress() -> Iterator[Progress]:
                 or f"{task} done"
             )
 
-    handler, loggers = _Messages(), [logging.getLogger(name) for name in ("wsi_cli", "wsi_cohort")]
+    handler, loggers = (
+        _Messages(),
+        [logging.getLogger(name) for name in ("wsi_cli", "wsi_cohort", "wsi_tiling")],
+    )
     for logger in loggers:
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)

@@ -9,7 +9,11 @@ from wsi_cli import workflows
 from wsi_cli.commands.common import Config, Out, SlideMpp, Slides
 
 Annotations = Annotated[
-    Path, typer.Option(help="A folder with one GeoJSON file for each slide, named after it.")
+    Path, typer.Option(help="A folder with one outline file for each slide, named after it.")
+]
+AnnotationsMpp = Annotated[
+    float | None,
+    typer.Option(min=0.01, help="µm per pixel of the outlines, if not the slides' own."),
 ]
 
 
@@ -25,6 +29,7 @@ def train_tls(
         int | None, typer.Option(help="Training steps (default: the preset's).")
     ] = None,
     config: Config = None,
+    annotations_mpp: AnnotationsMpp = None,
     slide_mpp: SlideMpp = None,
     *,
     run: "workflows.Run",
@@ -34,6 +39,7 @@ def train_tls(
         slides,
         out,
         annotations=annotations,
+        annotations_mpp=annotations_mpp,
         preset=preset,
         config=config,
         slide_mpp=slide_mpp,
@@ -64,11 +70,18 @@ def evaluate_tls(
     slides: Annotated[
         list[Path] | None, typer.Option(help="The slides, for another tool's outlines.")
     ] = None,
+    annotations_mpp: AnnotationsMpp = None,
     slide_mpp: SlideMpp = None,
     *,
     run: "workflows.Run",
 ) -> "workflows.Summary":
     """Score predicted outlines against true ones."""
     return workflows.evaluate_tls(
-        predictions, out, annotations=annotations, slides=slides, slide_mpp=slide_mpp, run=run
+        predictions,
+        out,
+        annotations=annotations,
+        annotations_mpp=annotations_mpp,
+        slides=slides,
+        slide_mpp=slide_mpp,
+        run=run,
     )

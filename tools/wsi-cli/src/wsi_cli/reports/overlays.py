@@ -4,16 +4,26 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import shapely
 from PIL import Image, ImageDraw
 from shapely.geometry.base import BaseGeometry
 
-from wsi_core import atomic_path
+from wsi_core import TileGrid, atomic_path
 from wsi_tiling import Slide, Tissue
 from wsi_tiling.masks import polygons_of
+from wsi_tiling.tiles import tile_squares
 
 TISSUE_COLOUR = (0, 130, 130)
+TILES_COLOUR = (255, 190, 0)
+_INK_COLOUR, _FRAGMENT_COLOUR = (255, 60, 0), (0, 90, 255)
+TISSUE_LEGEND = {
+    "tissue": TISSUE_COLOUR,
+    "dropped: ink": _INK_COLOUR,
+    "dropped: too small": _FRAGMENT_COLOUR,
+}
 _SIDE_PX = 900
+_MAX_DRAWN_TILES_ACROSS = 60
 
 
 def preview(slide: Slide, tissue: Tissue | None = None) -> Image.Image:
@@ -22,7 +32,7 @@ def preview(slide: Slide, tissue: Tissue | None = None) -> Image.Image:
         image = Image.fromarray(tissue.overview)
     else:
         downsample = max(1, math.floor(max(slide.bounds_px[2:]) / _SIDE_PX))
-        image = Image.fromarray(slide.overview(downsample))
+        image = Image.fromarray(slide.overview(downsample)[0])
     image.thumbnail((_SIDE_PX, _SIDE_PX))
     return image
 
@@ -43,6 +53,33 @@ def draw_outlines(
                 points = (shapely.get_coordinates(ring) - bounds_px[:2]) * scale
                 pen.line(points.ravel().tolist(), colour, width, joint="curve")
     return image
+
+
+def draw_tissue(
+    image: Image.Image, bounds_px: tuple[int, int, int, int], tissue: Tissue
+) -> Image.Image:
+    """A copy with the tissue's border, and what was dropped hatched over."""
+    pixels = np.array(image)
+    stripes = np.add.outer(np.arange(image.height), np.arange(image.width)) % 8 < 3
+    for dropped, colour, pattern in (
+        (tissue.ink, _INK_COLOUR, stripes),
+        (tissue.fragments, _FRAGMENT_COLOUR, True),
+    ):
+        shown = Image.fromarray(dropped.view(np.uint8) * 255).resize(
+            image.size, Image.Resampling.BOX
+        )
+        pixels[(np.asarray(shown) > 0) & pattern] = colour
+    return draw_outlines(Image.fromarray(pixels), bounds_px, [(tissue.geometry, TISSUE_COLOUR)])
+
+
+def draw_tiles(
+    image: Image.Image, bounds_px: tuple[int, int, int, int], grid: TileGrid
+) -> Image.Image:
+    """A grid too fine to see through is drawn as its border."""
+    squares = tile_squares(grid)
+    if len(grid) and max(bounds_px[2:]) > _MAX_DRAWN_TILES_ACROSS * (grid.span_px or 0):
+        squares = np.array([shapely.coverage_union_all(squares)])
+    return draw_outlines(image, bounds_px, ((square, TILES_COLOUR) for square in squares), width=2)
 
 
 def save_picture(path: Path, image: Image.Image) -> None:

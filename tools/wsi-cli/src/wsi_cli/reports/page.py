@@ -16,7 +16,7 @@ from wsi_cli.reports.formatting import display
 from wsi_core import atomic_write
 
 # A gallery's pictures share this many pixels, so that a report on any cohort still opens.
-_GALLERY_PIXELS = 30_000_000
+_GALLERY_PIXELS = 60_000_000
 _MAX_TABLE_ROWS = 1000
 
 

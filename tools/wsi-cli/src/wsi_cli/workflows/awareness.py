@@ -10,7 +10,7 @@ import graph_metrics
 from wsi_cli.reports.heatmaps import write_heatmap
 from wsi_cli.reports.page import Section
 from wsi_cli.workflows import results
-from wsi_cli.workflows.bag_sources import survey_bags
+from wsi_cli.workflows.bag_sources import find_bags, survey_bags
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.summary import Summary
 from wsi_cohort import (
@@ -19,12 +19,11 @@ from wsi_cohort import (
     RunFolder,
     SlideEntry,
     Sources,
-    find_slides,
     fingerprint,
     run_items,
 )
 from wsi_cohort.run_folder import HEATMAPS
-from wsi_core import BAG_SUFFIXES, InputError, read_bag
+from wsi_core import InputError, read_bag
 
 
 def context_awareness(
@@ -34,7 +33,7 @@ def context_awareness(
 
     A slide with under a quarter of the usual count is left out, so that it does not set the rest.
     """
-    entries = find_slides(features, BAG_SUFFIXES, exclude=Path(out))
+    entries = find_bags(features, out)
     survey = survey_bags(entries, lambda _, bag: len(bag), run.progress)
     counts = [min(tiles, count) for count in survey.described.values()]
     floor = max(k + 2, statistics.median(counts) / 4)

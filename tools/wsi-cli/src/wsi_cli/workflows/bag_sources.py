@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Generic, TypeVar
 
-from wsi_cohort import Result, SlideEntry, unify_patients
-from wsi_core import InputError, Progress, TileBag, read_bag
+from wsi_cohort import Result, SlideEntry, Sources, find_slides, unify_patients
+from wsi_core import BAG_SUFFIXES, InputError, Progress, TileBag, name_bags, read_bag
 
 Description = TypeVar("Description")
 
@@ -25,6 +26,10 @@ class Survey(Generic[Description]):
             if entry.slide in self.described:
                 patients.setdefault(entry.patient, []).append(entry)
         return patients
+
+
+def find_bags(features: Sources, out: str | Path) -> list[SlideEntry]:
+    return find_slides(features, BAG_SUFFIXES, name_bags, exclude=Path(out))
 
 
 def survey_bags(

@@ -20,7 +20,7 @@ from wsi_cli.workflows.tls_training import train_tls
 from wsi_cohort import RunFolder
 
 _log = logging.getLogger(__name__)
-_TLS_STEPS = 250
+_TLS_STEPS = 350
 
 
 def demo(out: str | Path = "wsi-demo", *, patients: int = 80, run: Run = DEFAULT_RUN) -> Summary:

@@ -10,7 +10,7 @@ from wsi_cli.workflows.summary import Summary
 from wsi_core.models import choose_device
 from wsi_graphs import grid_graph
 from wsi_tiling.encoders import ENCODERS
-from wsi_tiling.tiles import available_cpus
+from wsi_tiling.slide import available_cpus
 
 
 def doctor() -> Summary:

@@ -3,16 +3,16 @@
 from typing import Any
 
 from wsi_cli.workflows.results import problems_in, slides_done
-from wsi_cli.workflows.slide_sources import SlideSource, find_sources
+from wsi_cli.workflows.slide_sources import find_sources
 from wsi_cli.workflows.summary import Summary
-from wsi_cohort import Sources
+from wsi_cohort import SlideEntry, Sources
 from wsi_core import InputError
-from wsi_tiling import find_tissue
+from wsi_tiling import find_tissue, open_slide
 
 
 def info(slides: Sources, *, slide_mpp: float | None = None) -> Summary:
     """Each slide's size, scale and the scale's source, tissue area, and any problem."""
-    rows = [_inspect(source) for source in find_sources(slides, slide_mpp)]
+    rows = [_inspect(entry) for entry in find_sources(slides, slide_mpp)]
     table = [
         {
             "slide": row["slide"],
@@ -27,8 +27,7 @@ def info(slides: Sources, *, slide_mpp: float | None = None) -> Summary:
     return Summary(values={"slides": rows}, facts=facts, problems=problems_in(rows), rows=table)
 
 
-def _inspect(source: SlideSource) -> dict[str, Any]:
-    entry = source.entry
+def _inspect(entry: SlideEntry) -> dict[str, Any]:
     row: dict[str, Any] = {
         "slide": entry.slide,
         "patient": entry.patient,
@@ -39,7 +38,7 @@ def _inspect(source: SlideSource) -> dict[str, Any]:
         ("vendor", "width_px", "height_px", "levels", "mpp", "mpp_source", "tissue_mm2")
     )
     try:
-        with source.open(need_scale=False) as slide:
+        with open_slide(entry.path, entry.mpp, need_scale=False) as slide:
             row |= {
                 "vendor": slide.vendor,
                 "width_px": slide.size_px[0],

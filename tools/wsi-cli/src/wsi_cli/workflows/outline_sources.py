@@ -1,37 +1,65 @@
-"""Finding each slide's outline file."""
+"""Finding and reading each slide's outline file."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 
-from wsi_cohort.identifiers import slide_id
+from shapely.geometry.base import BaseGeometry
+
+from wsi_cohort.identifiers import tcga_patient
 from wsi_cohort.slide_table import search
 from wsi_core import InputError
-from wsi_tiling import ANNOTATION_SUFFIXES, SLIDE_SUFFIXES, read_annotations
+from wsi_tiling import ANNOTATION_SUFFIXES, Frame, Outline, read_annotations
+from wsi_tiling.outlines.registry import MASK_SUFFIXES
+from wsi_tiling.readers.registry import without_suffix
+
+_ROLE = re.compile(r"[._-](tissue|mask)$")
 
 
 class OutlineFiles:
-    """Files named after their slides, with or without the slide's own extension."""
+    """Files named after their slides. `mpp` is their scale, where it is not the slides' own."""
 
-    def __init__(self, folder: str | Path, exclude: str | Path | None = None) -> None:
-        self.folder = Path(folder)
-        # QuPath names an export after the whole image name: "a.svs.geojson".
-        suffixes = [
-            inner + outer for inner in ("", *SLIDE_SUFFIXES) for outer in ANNOTATION_SUFFIXES
-        ]
+    def __init__(
+        self, folder: str | Path, exclude: str | Path | None = None, mpp: float | None = None
+    ) -> None:
+        self.folder, self.mpp = Path(folder), mpp
         self._files: dict[str, list[Path]] = {}
+        self._by_role: dict[str, list[Path]] = {}
         for file in search(self.folder, ANNOTATION_SUFFIXES, Path(exclude) if exclude else None):
-            self._files.setdefault(slide_id(file, suffixes).casefold(), []).append(file)
+            # QuPath names an export after the whole image name: "a.svs.geojson".
+            name = without_suffix(file.stem).casefold()
+            self._files.setdefault(name, []).append(file)
+            if _ROLE.search(name):
+                self._by_role.setdefault(_ROLE.sub("", name), []).append(file)
         if not self._files:
-            remedy = "Give a folder with one <slide>.geojson for each slide."
+            remedy = "Give a folder with one <slide>.geojson, .xml or .png for each slide."
             raise InputError(folder, "it holds no outline file", remedy)
 
-    def of(self, slide: str) -> Path:
-        found = self._files.get(slide.casefold(), [])
-        if not found:
-            remedy = "Add it, empty if the slide has no TLS."
-            raise InputError(self.folder / f"{slide}.geojson", "there is no such file", remedy)
+    def find(self, slide: str, *, as_mask: bool = False) -> Path | None:
+        """`as_mask` also takes `<slide>.tissue.*`, which must never pass for labels."""
+        key = slide.casefold()
+        found = self._files.get(key, []) + [
+            f for f in self._by_role.get(key, []) if as_mask or f.suffix.lower() in MASK_SUFFIXES
+        ]
+        if not found and tcga_patient(slide):
+            found = self._files.get(key.partition(".")[0], [])
+        # A picture beside an outline file is the slide itself.
+        found = [file for file in found if file.suffix.lower() not in MASK_SUFFIXES] or found
+        if len(found) > 1 and all(file.suffix.lower() in MASK_SUFFIXES for file in found):
+            found = [file for file in found if _ROLE.search(file.stem.casefold())] or found
         if len(found) > 1:
             raise InputError(found[0], f"{found[1]} outlines the same slide", "Keep only one.")
-        return found[0]
+        return found[0] if found else None
+
+    def of(self, slide: str) -> Path:
+        if path := self.find(slide):
+            return path
+        remedy = "Add it, empty if the slide has no TLS."
+        raise InputError(self.folder / f"{slide}.geojson", "there is no such file", remedy)
+
+    def read(self, name: str, slide: Frame, slide_mpp: float) -> list[Outline]:
+        scale = self.mpp / slide_mpp if self.mpp else 1.0
+        return read_annotations(self.of(name), replace(slide, scale=scale))
 
     def labels(self, slide: str) -> set[str | None]:
         """Empty for a file that cannot be read; using that file reports why."""
@@ -39,3 +67,12 @@ class OutlineFiles:
             return {outline.label for outline in read_annotations(self.of(slide))}
         except InputError:
             return set()
+
+
+def off_tissue_note(outlines: list[Outline], tissue: BaseGeometry) -> str:
+    """Outlines on bare glass were most likely drawn at another scale, or on another slide."""
+    total = sum(outline.geometry.area for outline in outlines)
+    inside = sum(outline.geometry.intersection(tissue).area for outline in outlines)
+    if inside >= total / 2:
+        return ""
+    return f"{1 - inside / total:.0%} of its outlined area misses the tissue; see --annotations-mpp"

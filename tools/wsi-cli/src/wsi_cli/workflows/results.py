@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from wsi_cli.reports.formatting import plural
 from wsi_cli.reports.page import Picture, Section, write_report
 from wsi_cli.workflows.summary import Summary
 from wsi_cohort import Result, RunFolder, SlideEntry, write_table
@@ -66,6 +67,19 @@ def preview_path(root: Path, slide: str) -> Path:
 
 def existing_pictures(pictures: Iterable[tuple[Path, str]]) -> list[Picture]:
     return [Picture(path, caption) for path, caption in pictures if path.is_file()]
+
+
+def slide_pictures(root: Path, rows: Rows, column: str, noun: str) -> list[Picture]:
+    """Each slide's picture with a count and any doubt: those that are not ok, then the doubtful."""
+    ordered = sorted(rows, key=lambda row: (row["status"] == "ok", not row["message"]))
+    doubts = (row["message"] if row["status"] == "ok" else row["status"] for row in ordered)
+    return existing_pictures(
+        (
+            preview_path(root, row["slide"]),
+            "; ".join(filter(None, (f"{row['slide']}: {plural(row[column] or 0, noun)}", doubt))),
+        )
+        for row, doubt in zip(ordered, doubts, strict=True)
+    )
 
 
 def finish(

@@ -1,84 +1,142 @@
 """From what the user named to open slides with their tissue."""
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import shapely
+from shapely.geometry.base import BaseGeometry
 
+from wsi_cli.reports.formatting import display
+from wsi_cli.workflows.outline_sources import OutlineFiles
 from wsi_cohort import Item, Result, SlideEntry, Sources, find_slides, fingerprint
 from wsi_core import InputError
-from wsi_tiling import SLIDE_SUFFIXES, Slide, Tissue, find_tissue, open_slide, read_annotations
+from wsi_tiling import (
+    SLIDE_SUFFIXES,
+    Frame,
+    Slide,
+    Tissue,
+    find_tissue,
+    name_slides,
+    open_slide,
+    read_annotations,
+)
+from wsi_tiling.masks import repair
 
+_log = logging.getLogger(__name__)
+QUALITY_COLUMNS = ("mpp_source", "ink_mm2", "fragments_mm2", "damaged_tiles")
 # Beyond this, tiles are visibly blurred.
 _NOTABLE_ENLARGEMENT = 1.5
-
-
-@dataclass(frozen=True)
-class SlideSource:
-    entry: SlideEntry
-    default_mpp: float | None = None
-
-    def open(self, *, need_scale: bool = True) -> Slide:
-        path, mpp = self.entry.path, self.entry.mpp
-        return open_slide(path, mpp, default_mpp=self.default_mpp, need_scale=need_scale)
-
-    @contextmanager
-    def with_tissue(self) -> Iterator[tuple[Slide, Tissue]]:
-        with self.open() as slide:
-            roi = None
-            if self.entry.roi:
-                outlines = read_annotations(self.entry.roi, slide)
-                roi = shapely.union_all([outline.geometry for outline in outlines])
-            yield slide, find_tissue(slide, roi=roi)
-
-    def item(self, *other_inputs: object) -> "Item[SlideSource]":
-        entry = self.entry
-        row = str(entry.path.resolve()), entry.patient, entry.site, entry.mpp, self.default_mpp
-        return Item(entry.slide, fingerprint(entry.path, entry.roi, *row, *other_inputs), self)
+_NOTABLE_SHARE_DROPPED = 0.05
 
 
 def find_sources(
-    slides: Sources, slide_mpp: float | None, out: str | Path | None = None
-) -> list[SlideSource]:
-    entries = find_slides(slides, SLIDE_SUFFIXES, exclude=Path(out) if out else None)
+    slides: Sources,
+    slide_mpp: float | None,
+    out: str | Path | None = None,
+    masks: str | Path | None = None,
+) -> list[SlideEntry]:
+    files = OutlineFiles(masks, exclude=out) if masks else None
+
+    def name(found: Sequence[Path]) -> dict[Path, str]:
+        named = name_slides(found)
+        used = {files.find(slide, as_mask=True) for slide in named.values()} if files else set()
+        return {path: slide for path, slide in named.items() if path not in used} or named
+
+    entries = find_slides(slides, SLIDE_SUFFIXES, name, exclude=Path(out) if out else None)
+    if files:
+        entries = [replace(e, mask=e.mask or files.find(e.slide, as_mask=True)) for e in entries]
+        if not any(entry.mask for entry in entries):
+            raise InputError(
+                masks, "no file there is named after a slide", "Name each as its slide."
+            )
     return with_scale(entries, slide_mpp)
 
 
-def with_scale(entries: Sequence[SlideEntry], slide_mpp: float | None) -> list[SlideSource]:
+def with_scale(entries: Sequence[SlideEntry], slide_mpp: float | None) -> list[SlideEntry]:
     """`slide_mpp` corrects a lone slide. Among several it serves those with no usable scale."""
     if slide_mpp is None:
-        return [SlideSource(entry) for entry in entries]
+        return list(entries)
     if not 0 < slide_mpp < math.inf:
         raise InputError(f"--slide-mpp {slide_mpp}", "not a scale", "Give µm per pixel, as 0.5.")
-    if len(entries) == 1:
-        return [SlideSource(replace(entries[0], mpp=entries[0].mpp or slide_mpp))]
-    stated: list[float | None] = []
+    stated: dict[str, float | None] = {}
     for entry in entries:
-        with suppress(InputError), open_slide(entry.path, need_scale=False) as slide:
-            stated += [] if entry.mpp else [slide.scale.mpp]
-        if None in stated:
-            break
-    else:
-        if any(mpp and abs(mpp / slide_mpp - 1) > 0.05 for mpp in stated):
+        if entry.mpp is None:
+            with suppress(InputError), open_slide(entry.path, need_scale=False) as slide:
+                stated[entry.slide] = slide.scale.mpp if len(entries) > 1 else None
+    lacking = {name for name, mpp in stated.items() if mpp is None}
+    if differing := sum(abs(mpp / slide_mpp - 1) > 0.05 for mpp in stated.values() if mpp):
+        if not lacking:
             raise InputError(
                 f"--slide-mpp {slide_mpp:g}",
                 "every slide states a usable scale, so it is unclear which ones are wrong",
                 "Leave it out, or correct those slides in a slide table's mpp column.",
             )
-    return [SlideSource(entry, slide_mpp) for entry in entries]
+        _log.info(
+            "--slide-mpp serves %d slides; %d keep another scale of their own",
+            len(lacking),
+            differing,
+        )
+    return [replace(entry, mpp=slide_mpp) if entry.slide in lacking else entry for entry in entries]
 
 
-def slide_result(slide: Slide, tissue: Tissue, tiles: int, mpp: float, **values: Any) -> Result:
-    """The result of a slide that was read as `tiles` tiles at `mpp` µm/px."""
-    measured = {"mpp": slide.mpp, "tissue_mm2": round(tissue.area_mm2, 6), "tiles": tiles}
+@contextmanager
+def slide_with_tissue(
+    entry: SlideEntry, workers: int | None = None
+) -> Iterator[tuple[Slide, Tissue]]:
+    with open_slide(entry.path, entry.mpp) as slide:
+        mask, roi = (path and read_area(path, slide) for path in (entry.mask, entry.roi))
+        yield slide, find_tissue(slide, mask=mask, roi=roi, workers=workers)
+
+
+def read_area(path: Path, slide: Slide | Frame) -> BaseGeometry:
+    """All that a file outlines, whatever the classes."""
+    return repair(
+        shapely.union_all([outline.geometry for outline in read_annotations(path, slide)])
+    )
+
+
+def slide_item(entry: SlideEntry, *other_inputs: object) -> Item[SlideEntry]:
+    row = str(entry.path.resolve()), entry.patient, entry.site, entry.mpp
+    return Item(
+        entry.slide, fingerprint(entry.path, entry.mask, entry.roi, *row, *other_inputs), entry
+    )
+
+
+def slide_result(
+    slide: Slide, tissue: Tissue, tiles: int, mpp: float, damaged_tiles: int, **values: Any
+) -> Result:
+    """The result of a slide that was read as `tiles` tiles at `mpp` µm/px, with any doubts."""
+    areas = {
+        "tissue_mm2": tissue.area_mm2,
+        "ink_mm2": tissue.ink_mm2,
+        "fragments_mm2": tissue.fragments_mm2,
+    }
+    measured = {
+        "mpp": slide.mpp,
+        "mpp_source": slide.scale.source,
+        "tiles": tiles,
+        "damaged_tiles": damaged_tiles,
+    }
+    measured |= {name: round(area, 6) for name, area in areas.items()}
     if not tiles:
         message = f"{slide.path}: no stained tissue was found. Check its picture in the report."
         return Result(status="no-tissue", message=message, values=measured)
     notes = [slide.scale.problem]
     if slide.mpp > _NOTABLE_ENLARGEMENT * mpp:
         notes.append(f"it was enlarged from {slide.mpp:g} to {mpp:g} µm/px")
+    if damaged_tiles:
+        notes.append(f"{damaged_tiles} damaged tiles were left out")
+    elif tissue.damaged_share:
+        notes.append("a part of it is damaged")
+    for what, area in (
+        ("ink or margin", tissue.ink_mm2),
+        ("small fragments", tissue.fragments_mm2),
+    ):
+        if area > _NOTABLE_SHARE_DROPPED * tissue.area_mm2:
+            notes.append(f"{display(area)} mm² of {what} dropped")
     return Result(message="; ".join(filter(None, notes)), values=measured | values)

@@ -11,11 +11,11 @@ from carmil import FeatureSource, SurvivalConfig, SurvivalModel
 from wsi_cli.reports.heatmaps import write_heatmap
 from wsi_cli.reports.page import Section
 from wsi_cli.workflows import results
+from wsi_cli.workflows.bag_job import BagJob
 from wsi_cli.workflows.bag_sources import survey_bags
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.slide_sources import with_scale
 from wsi_cli.workflows.summary import Summary
-from wsi_cli.workflows.tiling import BagJob
 from wsi_cohort import (
     Item,
     Result,
@@ -28,9 +28,9 @@ from wsi_cohort import (
     run_items,
 )
 from wsi_cohort.run_folder import HEATMAPS
-from wsi_core import BAG_SUFFIXES, InputError, TileBag, read_bag
+from wsi_core import BAG_SUFFIXES, InputError, TileBag, name_bags, read_bag
 from wsi_core.models import model_files
-from wsi_tiling import SLIDE_SUFFIXES
+from wsi_tiling import SLIDE_SUFFIXES, name_slides
 
 _RISK_COLUMNS = ("risk", "risk_z", "risk_group")
 
@@ -40,25 +40,29 @@ def predict_survival(
     out: str | Path,
     *,
     model: str | Path,
+    encoder: str | None = None,
     slide_mpp: float | None = None,
     features_encoder: str | None = None,
     features_mpp: float | None = None,
     run: Run = DEFAULT_RUN,
 ) -> Summary:
-    """Slides are first embedded as the model's training features were, into `features/`."""
+    """Slides are first embedded as the model's training features were, into `features/`.
+
+    `encoder` says where the same weights are now, if they were read from a folder that has moved.
+    """
     model = Path(model).resolve()
     job = _PatientJob(
         model, fingerprint(*model_files(model)), run.device, features_encoder, features_mpp
     )
     config = job.load().config
-    entries = find_slides(sources, (*BAG_SUFFIXES, *SLIDE_SUFFIXES), exclude=Path(out))
+    entries = find_slides(sources, (*BAG_SUFFIXES, *SLIDE_SUFFIXES), _name, exclude=Path(out))
 
     def check(entry: SlideEntry, bag: TileBag) -> None:
         source = FeatureSource.of(bag).declared(features_encoder, features_mpp)
         config.features.require(source, entry.path, "the model")
 
     with RunFolder(out, "predict-survival", {"model": model}, overwrite=run.overwrite) as folder:
-        bags, embedded = _embed_slides(folder, entries, config, slide_mpp, run)
+        bags, embedded = _embed_slides(folder, entries, config, encoder, slide_mpp, run)
         survey = survey_bags(bags, check, run.progress)
         known = {entry.slide: entry for entry in (*entries, *survey.entries)}
         states = dict(embedded)
@@ -125,22 +129,36 @@ def predict_survival(
         )
 
 
+def _is_bag(path: Path) -> bool:
+    return path.suffix.lower() in BAG_SUFFIXES or path.is_dir()
+
+
+def _name(files: Sequence[Path]) -> dict[Path, str]:
+    """A slide's features beat the slide, and the pictures that other tools keep beside them."""
+    bags = name_bags([file for file in files if _is_bag(file)])
+    slides, covered = name_slides([file for file in files if not _is_bag(file)]), set(bags.values())
+    return bags | {path: slide for path, slide in slides.items() if slide not in covered}
+
+
 def _embed_slides(
     folder: RunFolder,
     entries: Sequence[SlideEntry],
     config: SurvivalConfig,
+    encoder: str | None,
     slide_mpp: float | None,
     run: Run,
 ) -> tuple[list[SlideEntry], dict[str, Result]]:
     """The bags that were given or could be made, and how it went for each slide."""
-    slides = [entry for entry in entries if entry.path.suffix.lower() not in BAG_SUFFIXES]
+    slides = [entry for entry in entries if not _is_bag(entry.path)]
     if not slides:
         return list(entries), {}
     source = config.features
     if not (source.weights_sha256 and source.mpp and source.size_px):
         cause = "the model was trained on another tool's features, which cannot be made here"
         raise InputError(slides[0].path, cause, "Give features from that tool.")
-    job = BagJob(mpp=source.mpp, size=source.size_px, encoder=source.encoder, into="features")
+    job = BagJob(
+        mpp=source.mpp, size=source.size_px, encoder=encoder or source.encoder, into="features"
+    )
     made = job.run(folder, with_scale(slides, slide_mpp), run)
     states = {entry.slide: result for entry, result in zip(slides, made, strict=True)}
     bags = [

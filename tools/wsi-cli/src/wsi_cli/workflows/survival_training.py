@@ -10,7 +10,7 @@ from carmil import FeatureSource, Patient, SurvivalSettings, cross_validate, mil
 from wsi_cli.reports.charts import survival_curves
 from wsi_cli.reports.page import Picture, Section
 from wsi_cli.workflows import results
-from wsi_cli.workflows.bag_sources import survey_bags
+from wsi_cli.workflows.bag_sources import find_bags, survey_bags
 from wsi_cli.workflows.options import DEFAULT_RUN, Run, read_settings
 from wsi_cli.workflows.summary import Summary
 from wsi_cohort import (
@@ -21,11 +21,10 @@ from wsi_cohort import (
     SlideEntry,
     Sources,
     c_index,
-    find_slides,
     patient_key,
     read_outcomes,
 )
-from wsi_core import BAG_SUFFIXES, InputError
+from wsi_core import InputError
 
 _log = logging.getLogger(__name__)
 
@@ -49,7 +48,7 @@ def train_survival(
     outcomes = read_outcomes(clinical, columns)
     _log.info("%s: %s; %d rows excluded", clinical, outcomes, len(outcomes.excluded))
     survey = survey_bags(
-        find_slides(features, BAG_SUFFIXES, exclude=Path(out)),
+        find_bags(features, out),
         lambda _, bag: FeatureSource.of(bag).declared(features_encoder, features_mpp),
         run.progress,
     )

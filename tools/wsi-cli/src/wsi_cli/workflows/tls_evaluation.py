@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import shapely
 from PIL import Image
 from pydantic import ValidationError
 from shapely.geometry.base import BaseGeometry
@@ -19,8 +18,8 @@ from wsi_cli.reports.overlays import draw_outlines, preview, save_picture
 from wsi_cli.reports.page import Section
 from wsi_cli.workflows import results
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
-from wsi_cli.workflows.outline_sources import OutlineFiles
-from wsi_cli.workflows.slide_sources import SlideSource, find_sources
+from wsi_cli.workflows.outline_sources import OutlineFiles, off_tissue_note
+from wsi_cli.workflows.slide_sources import find_sources, read_area, slide_with_tissue
 from wsi_cli.workflows.summary import Summary
 from wsi_cli.workflows.tls_record import (
     RECORD_FILE,
@@ -32,7 +31,7 @@ from wsi_cli.workflows.tls_record import (
 )
 from wsi_cohort import Item, Result, RunFolder, SlideEntry, Sources, patient_key, run_items
 from wsi_core import InputError
-from wsi_tiling import read_annotations
+from wsi_tiling import Frame, read_annotations
 from wsi_tiling.readers.base import Box
 
 _log = logging.getLogger(__name__)
@@ -45,6 +44,7 @@ class _Analysed:
     area: BaseGeometry
     mpp: float
     bounds_px: Box
+    size_px: tuple[int, int] | None
     image: Image.Image
     outlines: Path
 
@@ -54,12 +54,13 @@ def evaluate_tls(
     out: str | Path,
     *,
     annotations: str | Path,
+    annotations_mpp: float | None = None,
     slides: Sources | None = None,
     slide_mpp: float | None = None,
     run: Run = DEFAULT_RUN,
 ) -> Summary:
     """Patients that the model has seen are left out. Another tool's outlines need `slides`."""
-    predictions, truth = Path(predictions), OutlineFiles(annotations, exclude=out)
+    predictions, truth = Path(predictions), OutlineFiles(annotations, out, annotations_mpp)
     if Path(out).resolve() == predictions.resolve():
         raise InputError(out, "it holds the predictions", "Choose another folder with -o.")
     sources = find_sources(slides, slide_mpp, out) if slides else []
@@ -67,7 +68,7 @@ def evaluate_tls(
     seen: list[str] = []
     if (predictions / RECORD_FILE).is_file():
         record = _read_record(predictions / RECORD_FILE)
-        wanted = {source.entry.slide for source in sources}
+        wanted = {entry.slide for entry in sources}
         chosen = [slide for slide in record.slides if slide.slide in wanted or not wanted]
         trained = set(map(patient_key, record.seen_patients))
         trained |= {patient_key(s.patient) for s in chosen if s.slide in record.seen_slides}
@@ -86,12 +87,9 @@ def evaluate_tls(
         classes = record.classes
     elif sources:
         files = OutlineFiles(predictions, exclude=out)
-        cases = [(source.entry, partial(_from_slide, files, source)) for source in sources]
+        cases = [(entry, partial(_from_slide, files, entry)) for entry in sources]
         classes = classes_in(
-            label
-            for source in sources
-            for f in (files, truth)
-            for label in f.labels(source.entry.slide)
+            label for entry in sources for f in (files, truth) for label in f.labels(entry.slide)
         )
     else:
         cause = "segment-tls did not write this folder, so the analysed area is unknown"
@@ -122,25 +120,30 @@ def _read_record(path: Path) -> SegmentationRecord:
 def _from_record(root: Path, slide: SlideRecord) -> _Analysed:
     if slide.mpp is None or slide.bounds_px is None:
         raise InputError(slide.slide, "it was not segmented", f"See {root / 'slides.csv'}.")
-    tissue = read_annotations(tissue_path(root, slide.slide), origin_px=slide.bounds_px[:2])
     picture = plain_preview_path(root, slide.slide)
     blank = Image.new(
         "RGB", (900, max(1, 900 * slide.bounds_px[3] // slide.bounds_px[2])), "whitesmoke"
     )
     return _Analysed(
-        shapely.union_all([outline.geometry for outline in tissue]),
+        read_area(tissue_path(root, slide.slide), Frame(slide.bounds_px)),
         slide.mpp,
         slide.bounds_px,
+        slide.size_px,
         Image.open(picture) if picture.is_file() else blank,
         outlines_path(root, slide.slide),
     )
 
 
-def _from_slide(files: OutlineFiles, source: SlideSource) -> _Analysed:
-    with source.with_tissue() as (slide, tissue):
-        outlines = files.of(source.entry.slide)
+def _from_slide(files: OutlineFiles, entry: SlideEntry) -> _Analysed:
+    with slide_with_tissue(entry) as (slide, tissue):
+        outlines = files.of(entry.slide)
         return _Analysed(
-            tissue.geometry, slide.mpp, slide.bounds_px, preview(slide, tissue), outlines
+            tissue.geometry,
+            slide.mpp,
+            slide.bounds_px,
+            slide.size_px,
+            preview(slide, tissue),
+            outlines,
         )
 
 
@@ -150,8 +153,12 @@ def _compare(
     name, slide = case[0], case[1]()
     colours = list(class_colours(classes).values())
     regions, panels = [], []
-    for path in (truth.of(name), slide.outlines):
-        outlines = read_annotations(path, origin_px=slide.bounds_px[:2])
+    frame = Frame(slide.bounds_px, slide.size_px)
+    true = truth.read(name, frame, slide.mpp)
+    for path, outlines in (
+        (truth.of(name), true),
+        (slide.outlines, read_annotations(slide.outlines, frame)),
+    ):
         if tuple(classes) == (CANDIDATE,):
             # The screen gives no maturity, so any outlined object is what it should find.
             outlines = [
@@ -167,7 +174,9 @@ def _compare(
     save_picture(results.preview_path(staging, name), pair)
     mm2 = confusion_areas(*regions) * slide.mpp**2 / 1e6
     measured = {"mpp": slide.mpp, "tissue_mm2": round(mm2.sum(), 6), "mf1": score(mm2, classes).mf1}
-    return Result(values=measured | {"confusion_mm2": mm2.tolist()})
+    return Result(
+        message=off_tissue_note(true, slide.area), values=measured | {"confusion_mm2": mm2.tolist()}
+    )
 
 
 def _report(

@@ -15,6 +15,7 @@ class SlideRecord(BaseModel):
     status: str
     mpp: float | None
     bounds_px: tuple[int, int, int, int] | None
+    size_px: tuple[int, int] | None
 
 
 class SegmentationRecord(BaseModel):

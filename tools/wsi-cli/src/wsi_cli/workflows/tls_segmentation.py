@@ -9,14 +9,25 @@ from typing import Any
 import pandas as pd
 
 from gcunet import Screen, Segmenter, TlsModel, class_colours, segment_slide
-from wsi_cli.reports.formatting import plural
-from wsi_cli.reports.overlays import TISSUE_COLOUR, draw_outlines, preview, save_picture
+from wsi_cli.reports.overlays import (
+    TISSUE_LEGEND,
+    draw_outlines,
+    draw_tissue,
+    preview,
+    save_picture,
+)
 from wsi_cli.reports.page import Section
 from wsi_cli.workflows import results
+from wsi_cli.workflows.bag_job import write_tissue
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
-from wsi_cli.workflows.slide_sources import SlideSource, find_sources, slide_result
+from wsi_cli.workflows.slide_sources import (
+    QUALITY_COLUMNS,
+    find_sources,
+    slide_item,
+    slide_result,
+    slide_with_tissue,
+)
 from wsi_cli.workflows.summary import Summary
-from wsi_cli.workflows.tiling import write_tissue
 from wsi_cli.workflows.tls_record import (
     RECORD_FILE,
     SegmentationRecord,
@@ -25,7 +36,7 @@ from wsi_cli.workflows.tls_record import (
     plain_preview_path,
     tissue_path,
 )
-from wsi_cohort import Result, RunFolder, Sources, fingerprint, run_items
+from wsi_cohort import Result, RunFolder, SlideEntry, Sources, fingerprint, run_items
 from wsi_core import Progress
 from wsi_core.models import model_files
 from wsi_tiling import Outline, write_annotations
@@ -50,7 +61,7 @@ def segment_tls(
 
 
 def segment_sources(
-    sources: Sequence[SlideSource], out: str | Path, model: str | Path | None, run: Run
+    entries: Sequence[SlideEntry], out: str | Path, model: str | Path | None, run: Run
 ) -> Summary:
     model = Path(model).resolve() if model else None
     weights = fingerprint(*model_files(model)) if model else Screen.version
@@ -58,9 +69,9 @@ def segment_sources(
     segmenter = job.load()
     config = segmenter.config if isinstance(segmenter, TlsModel) else None
     with RunFolder(out, "segment-tls", {"model": model}, overwrite=run.overwrite) as folder:
-        items = [source.item(weights) for source in sources]
+        items = [slide_item(entry, weights) for entry in entries]
         done = run_items(folder, "slides", items, job, executor=run.executor, progress=run.progress)
-        rows = results.slide_rows([source.entry for source in sources], done, ())
+        rows = results.slide_rows(entries, done, QUALITY_COLUMNS)
         objects = {
             row["slide"]: [
                 {"slide": row["slide"], "patient": row["patient"], **found}
@@ -79,20 +90,15 @@ def segment_sources(
                 SlideRecord(
                     **{k: row[k] for k in ("slide", "patient", "status", "mpp")},
                     bounds_px=result.values.get("bounds_px"),
+                    size_px=result.values.get("size_px"),
                 )
                 for row, result in zip(rows, done, strict=True)
             ],
         )
         total = _densities(rows, objects, segmenter.classes)
         noun = "object" if config else "candidate"
-        pictures = results.existing_pictures(
-            (
-                results.preview_path(folder.path, row["slide"]),
-                f"{row['slide']}: {plural(row['count'] or 0, noun)}",
-            )
-            for row in rows
-        )
-        legend = {**class_colours(segmenter.classes), "analysed tissue": TISSUE_COLOUR}
+        pictures = results.slide_pictures(folder.path, rows, "count", noun)
+        legend = {**class_colours(segmenter.classes), **TISSUE_LEGEND}
         method = (
             f"Tissue was analysed at {segmenter.mpp:g} µm/px, and objects under "
             f"{segmenter.min_area_um2:,.0f} µm² were dropped. Densities are per mm² of analysed "
@@ -175,21 +181,19 @@ class _SegmentJob:
     def load(self) -> Segmenter:
         return TlsModel.load(self.model, self.device) if self.model else Screen(self.device)
 
-    def __call__(self, source: SlideSource, staging: Path) -> Result:
-        name, segmenter = source.entry.slide, self.load()
+    def __call__(self, entry: SlideEntry, staging: Path) -> Result:
+        name, segmenter = entry.slide, self.load()
         colours = class_colours(segmenter.classes)
-        with source.with_tissue() as (slide, tissue):
-            outlines, grid = segment_slide(
+        with slide_with_tissue(entry, self.workers) as (slide, tissue):
+            outlines, tissue, tiles, damaged = segment_slide(
                 slide, tissue, segmenter, workers=self.workers, progress=self.progress
             )
-            if len(grid):
+            if tiles:
                 write_annotations(outlines_path(staging, name), outlines, slide, colours=colours)
                 write_tissue(tissue_path(staging, name), slide, tissue)
             image = preview(slide, tissue)
             save_picture(plain_preview_path(staging, name), image)
-            image = draw_outlines(
-                image, slide.bounds_px, [(tissue.geometry, TISSUE_COLOUR)], width=2
-            )
+            image = draw_tissue(image, slide.bounds_px, tissue)
             shapes = ((outline.geometry, colours[outline.label or ""]) for outline in outlines)
             save_picture(
                 results.preview_path(staging, name),
@@ -199,7 +203,14 @@ class _SegmentJob:
                 _describe(number, outline, slide.mpp) for number, outline in enumerate(outlines, 1)
             ]
             return slide_result(
-                slide, tissue, len(grid), segmenter.mpp, objects=objects, bounds_px=slide.bounds_px
+                slide,
+                tissue,
+                tiles,
+                segmenter.mpp,
+                damaged,
+                objects=objects,
+                size_px=slide.size_px,
+                bounds_px=slide.bounds_px,
             )
 
 

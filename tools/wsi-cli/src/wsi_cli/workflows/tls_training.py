@@ -6,8 +6,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import shapely
-
 from gcunet import (
     PRESETS,
     ClassRegions,
@@ -20,18 +18,27 @@ from gcunet import (
 from wsi_cli.reports.charts import lines
 from wsi_cli.reports.page import Picture, Section
 from wsi_cli.workflows import results
+from wsi_cli.workflows.bag_job import BagJob
 from wsi_cli.workflows.options import DEFAULT_RUN, Run, read_settings
-from wsi_cli.workflows.outline_sources import OutlineFiles
-from wsi_cli.workflows.slide_sources import SlideSource, find_sources
+from wsi_cli.workflows.outline_sources import OutlineFiles, off_tissue_note
+from wsi_cli.workflows.slide_sources import find_sources, read_area, slide_item
 from wsi_cli.workflows.summary import Summary
-from wsi_cli.workflows.tiling import BagJob
 from wsi_cli.workflows.tls_evaluation import evaluate_tls
 from wsi_cli.workflows.tls_segmentation import segment_sources
-from wsi_cohort import Item, Result, RunFolder, Sources, fingerprint, run_items, split_patients
+from wsi_cohort import (
+    Item,
+    Result,
+    RunFolder,
+    SlideEntry,
+    Sources,
+    fingerprint,
+    run_items,
+    split_patients,
+)
 from wsi_cohort.run_folder import STATE
 from wsi_cohort.splits import SPLITS
 from wsi_core import InputError, read_bag
-from wsi_tiling import read_annotations
+from wsi_tiling import Frame, open_slide
 
 _log = logging.getLogger(__name__)
 
@@ -41,6 +48,7 @@ def train_tls(
     out: str | Path,
     *,
     annotations: str | Path,
+    annotations_mpp: float | None = None,
     preset: str = "small",
     config: str | Path | None = None,
     slide_mpp: float | None = None,
@@ -52,9 +60,12 @@ def train_tls(
         raise InputError(f"--preset {preset}", "no such preset", f"Use {' or '.join(PRESETS)}.")
     settings = read_settings(TlsSettings, PRESETS[preset], config, **{"seed": run.seed} | changes)
     network_builder(settings.network)
-    sources, files = find_sources(slides, slide_mpp, out), OutlineFiles(annotations, exclude=out)
+    sources, files = (
+        find_sources(slides, slide_mpp, out),
+        OutlineFiles(annotations, out, annotations_mpp),
+    )
     classes = settings.classes or classes_in(
-        label for s in sources for label in files.labels(s.entry.slide)
+        label for s in sources for label in files.labels(s.slide)
     )
     if not classes:
         cause = "no file there is named after a slide and has an outline with a class"
@@ -62,12 +73,10 @@ def train_tls(
 
     with RunFolder(out, "train-tls", settings.model_dump(), overwrite=run.overwrite) as folder:
         labelled, states = _prepare(folder, sources, files, classes, settings, run)
-        usable = [source for source in sources if source.entry.slide in labelled]
-        split = split_patients([source.entry for source in usable], settings.seed)
-        parts = {name: [s for s in usable if split[s.entry.patient] == name] for name in SPLITS}
-        training, validation = (
-            [labelled[s.entry.slide] for s in parts[name]] for name in SPLITS[:2]
-        )
+        usable = [source for source in sources if source.slide in labelled]
+        split = split_patients(usable, settings.seed)
+        parts = {name: [s for s in usable if split[s.patient] == name] for name in SPLITS}
+        training, validation = ([labelled[s.slide] for s in parts[name]] for name in SPLITS[:2])
         _log.info(
             "Classes: %s. Slides: %s.",
             ", ".join(classes),
@@ -82,7 +91,9 @@ def train_tls(
             return Result(values={"history": list(map(asdict, history))})
 
         seen = [
-            s.item(files.of(s.entry.slide), name).inputs for name in SPLITS[:2] for s in parts[name]
+            slide_item(s, files.of(s.slide), files.mpp, name).inputs
+            for name in SPLITS[:2]
+            for s in parts[name]
         ]
         item = Item("model", fingerprint(classes, training[0].bag.encoder, *seen), None)
         history = run_items(folder, "model", [item], fit, keep_going=False)[0].values["history"]
@@ -91,18 +102,20 @@ def train_tls(
         again = replace(run, overwrite=True)
         segment_sources(parts["test"], folder.path / "test", folder.path, again)
         test = evaluate_tls(
-            folder.path / "test", folder.path / "test-scores", annotations=annotations, run=again
+            folder.path / "test",
+            folder.path / "test-scores",
+            annotations=annotations,
+            annotations_mpp=annotations_mpp,
+            run=again,
         )
         states |= {
             p["slide"]: Result(status=p["status"], message=p["message"]) for p in test.problems
         }
 
-        rows = results.slide_rows(
-            [s.entry for s in sources], [states[s.entry.slide] for s in sources], ()
-        )
+        rows = results.slide_rows(sources, [states[s.slide] for s in sources], ())
         rows = [row | {"split": split.get(row["patient"])} for row in rows]
         sizes = [
-            {"split": name, "patients": len({s.entry.patient for s in own}), "slides": len(own)}
+            {"split": name, "patients": len({s.patient for s in own}), "slides": len(own)}
             for name, own in parts.items()
         ]
         scores = ("mf1", "miou", "mf1_foreground", "miou_foreground", "per_class")
@@ -124,7 +137,7 @@ def train_tls(
 
 def _prepare(
     folder: RunFolder,
-    sources: Sequence[SlideSource],
+    sources: Sequence[SlideEntry],
     files: OutlineFiles,
     classes: Sequence[str],
     settings: TlsSettings,
@@ -140,18 +153,19 @@ def _prepare(
     )
     labelled, states = {}, {}
     for source, result in zip(sources, job.run(folder, sources, run), strict=True):
-        name = source.entry.slide
+        name = source.slide
         states[name] = result
         if result.status != "ok":
             continue
         try:
-            with source.open() as slide:
-                tissue = read_annotations(job.tissue_path(folder.path, name), slide)
-                outlines = read_annotations(files.of(name), slide)
-            area = shapely.union_all([outline.geometry for outline in tissue])
+            with open_slide(source.path, source.mpp) as slide:
+                area = read_area(job.tissue_path(folder.path, name), slide)
+                outlines = files.read(name, Frame(slide.bounds_px, slide.size_px), slide.mpp)
+            notes = filter(None, (result.message, off_tissue_note(outlines, area)))
+            states[name] = result.model_copy(update={"message": "; ".join(notes)})
             truth = ClassRegions.from_outlines(outlines, classes, area, files.of(name))
             bag = read_bag(job.bag_path(folder.path, name))
-            labelled[name] = LabelledSlide(name, source.entry.patient, bag, truth)
+            labelled[name] = LabelledSlide(name, source.patient, bag, truth)
         except InputError as error:
             states[name] = Result(status="failed", message=str(error))
     if not labelled:
