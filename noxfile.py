@@ -34,7 +34,10 @@ SUITES = [
     (None, "wsi-cli", "tools/wsi-cli/tests tests"),
 ]
 # Independent implementations that a suite checks its numbers against.
-REFERENCES = {"gcunet": ("scikit-learn",)}
+REFERENCES = {
+    "gcunet": ("scikit-learn",),
+    "wsi-cohort": ("openpyxl", "scikit-survival", "statsmodels"),
+}
 
 
 def install(session: nox.Session, package: str, *tools: str) -> None:
@@ -97,6 +100,8 @@ def bench(session: nox.Session) -> None:
 @nox.session
 def gpu(session: nox.Session) -> None:
     """The tests that need a CUDA device, which skip without one, then the benchmarks on it."""
-    install(session, "wsi-cli", "pytest", "hypothesis", *REFERENCES["gcunet"])
+    install(
+        session, "wsi-cli", "pytest", "hypothesis", *REFERENCES["gcunet"], *REFERENCES["wsi-cohort"]
+    )
     session.run("pytest", "-q", "-m", "gpu", env=KEEP_BYTECODE)
     session.run("python", "tools/bench/run.py", "--gpu", env=KEEP_BYTECODE)

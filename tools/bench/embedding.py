@@ -75,13 +75,13 @@ def against_clam(device: torch.device) -> None:
             len(grid),
         )
         race(
-            "  The loop at its best batch size",
+            "  With batches that fit the cache",
             {"ours": ours, "batch 8": lambda: loop(8)},
             1,
             len(grid),
         )
         cosines = torch.cosine_similarity(torch.tensor(made["ours"]), torch.tensor(made["loop"]))
-        print(f"  Lowest cosine between the two's features: {cosines.min():.4f}")
+        print(f"  Mean cosine between the features, whose resizes differ: {cosines.mean():.2f}")
 
 
 def against_parts(device: torch.device) -> None:

@@ -8,6 +8,7 @@ import accuracy
 import embedding
 import graph_maths
 import reading
+import resampling
 from real_data import MissingDataError
 
 QUICK = {
@@ -16,6 +17,7 @@ QUICK = {
     "deltacon": graph_maths.similarity,
 }
 SLOW = {
+    "bootstrap": resampling.bootstrap,
     "embed": embedding.against_clam,
     "embed-parts": embedding.against_parts,
     "reading": reading.headline,

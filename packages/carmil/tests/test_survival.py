@@ -15,12 +15,12 @@ from carmil import (
     cross_validate,
 )
 from carmil.draws import covering_rows, drawn_graph
-from wsi_cohort import RunFolder, c_index
+from wsi_cohort import RunFolder, c_index, patient_folds
 from wsi_cohort.synthetic import synthetic_outcomes
 from wsi_core import EncoderIdentity, InputError, TileBag, TileGrid, read_bag, write_bag
 
 GRID = np.argwhere(np.ones((6, 6))).astype(float)
-SETTINGS = SurvivalSettings(epochs=12, folds=3, tiles=30, learning_rate=0.01)
+SETTINGS = SurvivalSettings(epochs=12, tiles=30, learning_rate=0.01)
 
 
 def make_bag(share, rng):
@@ -44,7 +44,14 @@ def make_cohort(folder, effect):
 def validate(patients, out, device="cpu"):
     source = FeatureSource.of(read_bag(patients[0].bags[0]))
     with RunFolder(out, "test", {}) as folder:
-        return cross_validate(patients, source, SETTINGS, folder, device=device)
+        return cross_validate(
+            patients,
+            patient_folds([p.event for p in patients], 3),
+            source,
+            SETTINGS,
+            folder,
+            device=device,
+        )
 
 
 def held_out_c(result):

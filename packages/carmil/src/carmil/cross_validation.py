@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from carmil.cohort import BagCache, Patient
 from carmil.model import SurvivalConfig, SurvivalModel, describe_risk
@@ -17,7 +17,7 @@ from carmil.prediction import predict
 from carmil.provenance import FeatureSource
 from carmil.settings import SurvivalSettings
 from carmil.training import fit
-from wsi_cohort import Item, Result, RunFolder, fingerprint, patient_folds, run_items
+from wsi_cohort import Item, Result, RunFolder, fingerprint, run_items
 from wsi_cohort.run_folder import STATE
 from wsi_core import Progress, no_progress
 from wsi_core.models import choose_device, load_weights, save_weights
@@ -32,6 +32,7 @@ class CrossValidation:
 
 def cross_validate(
     patients: Sequence[Patient],
+    folds: ArrayLike,
     features: FeatureSource,
     settings: SurvivalSettings,
     folder: RunFolder,
@@ -39,12 +40,13 @@ def cross_validate(
     device: str | torch.device = "auto",
     progress: Progress = no_progress,
 ) -> CrossValidation:
-    """Fit one network for each fold. Finished folds are kept in `folder`, so a rerun resumes."""
+    """Fit one network for each fold, numbered from 1. Those that are done are kept in `folder`."""
     device = choose_device(device)
-    patients = sorted(patients, key=lambda patient: patient.name)
-    folds = patient_folds([patient.event for patient in patients], settings.folds, settings.seed)
-    inputs = fingerprint(*(part for p in patients for part in (p.name, p.time, p.event, *p.bags)))
-    numbers = range(1, settings.folds + 1)
+    folds = np.asarray(folds, np.int64)
+    inputs = fingerprint(
+        folds.tolist(), *(part for p in patients for part in (p.name, p.time, p.event, *p.bags))
+    )
+    numbers = range(1, int(folds.max()) + 1)
     work = partial(_fit_fold, patients, folds, settings, device, BagCache(), progress)
     items = [Item(f"fold-{number}", inputs, number) for number in numbers]
     results = run_items(folder, "folds", items, work, keep_going=False, progress=progress)

@@ -1,5 +1,7 @@
 """The settings of a survival model and of its training. The defaults are the paper's."""
 
+from typing import Literal
+
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 
@@ -20,6 +22,8 @@ class SurvivalSettings(BaseModel):
     tiles: PositiveInt = 1000
     """Drawn from each slide."""
     folds: int = Field(5, ge=2)
+    folds_by: Literal["auto", "site", "patient"] = "auto"
+    """`auto` keeps each site in one fold, if every fold still gets enough events."""
     epochs: PositiveInt = 20
     batch_size: int = Field(16, ge=2)
     """The least number of patients that a Cox loss is taken over."""

@@ -1,8 +1,11 @@
 """Slide, patient and site identifiers. They are always text."""
 
 import re
+from collections.abc import Collection
 
 _TCGA = re.compile(r"TCGA-([A-Z0-9]{2})-[A-Z0-9]{4}(?![A-Z0-9])", re.IGNORECASE)
+# The sample type, and the kind of slide: TCGA-A6-2671-01Z-00-DX1.
+_TCGA_SLIDE = re.compile(r"TCGA-\w\w-\w{4}-(\d\d)[A-Z]?(?:-\d\d-([A-Z]{2}))?", re.IGNORECASE)
 
 
 def tcga_patient(identifier: str) -> str | None:
@@ -18,3 +21,22 @@ def tcga_site(identifier: str) -> str | None:
 def patient_key(identifier: str) -> str:
     """Equal for two spellings of one patient: other letter case, or a longer TCGA barcode."""
     return (tcga_patient(identifier.strip()) or identifier.strip()).casefold()
+
+
+def unrepresentative_slides(slides: Collection[str]) -> dict[str, str]:
+    """TCGA slides that must stay out of a patient's result, each with the reason.
+
+    These are normal tissue, and frozen sections where the cohort has diagnostic ones.
+    """
+    parsed = {slide: match for slide in slides if (match := _TCGA_SLIDE.match(slide))}
+    kinds = {slide: (match[2] or "").upper() for slide, match in parsed.items()}
+    reasons = {}
+    for slide, match in parsed.items():
+        if 10 <= int(match[1]) < 30:
+            reasons[slide] = "normal tissue"
+        elif kinds[slide] in ("TS", "BS", "MS"):
+            reasons[slide] = "frozen section"
+    has_diagnostic = any(kind == "DX" and slide not in reasons for slide, kind in kinds.items())
+    return {
+        s: reason for s, reason in reasons.items() if has_diagnostic or reason == "normal tissue"
+    }

@@ -22,7 +22,7 @@ SET_ASIDE = "set-aside"
 HEATMAPS = "heatmaps"
 _RESULT_NAMES = (
     *("*.h5", "*.geojson", "config.json", "report.html"),
-    *("slides.csv", "patients.csv", "objects.csv", "predictions.csv"),
+    *("slides.csv", "patients.csv", "objects.csv", "predictions.csv", "splits.csv"),
 )
 _HASHED_INPUT_BYTES = 4 * 2**20
 

@@ -1,27 +1,13 @@
-"""Splits by patient, so that no one's slides fall on both sides."""
+"""Training, validation and test sets by patient, so that no one's slides fall on both sides."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from wsi_cohort.slide_table import SlideEntry
 from wsi_core import InputError
 
 SPLITS = ("train", "validation", "test")
-_MIN_EVENTS_PER_FOLD = 2
-
-
-def patient_folds(event: ArrayLike, folds: int = 5, seed: int = 0) -> NDArray[np.int64]:
-    """A fold from 1 to `folds` for each patient, with the events spread evenly."""
-    event = np.asarray(event, bool)
-    if folds < 2 or event.sum() < _MIN_EVENTS_PER_FOLD * folds:
-        cause = f"{event.sum()} events of {len(event)} patients are too few for {folds} folds"
-        remedy = f"Each of two or more folds needs {_MIN_EVENTS_PER_FOLD} events."
-        raise InputError("the cohort", cause, f"{remedy} Add patients, or lower --folds.")
-    # Shuffle, put the events first, and deal like cards.
-    order = np.lexsort((np.random.default_rng(seed).permutation(len(event)), ~event))
-    return np.argsort(order) % folds + 1
 
 
 def split_patients(entries: Sequence[SlideEntry], seed: int = 0) -> dict[str, str]:

@@ -5,11 +5,12 @@ import io
 import re
 import zipfile
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import charset_normalizer
 import pandas as pd
+from python_calamine import CalamineError
 
 from wsi_core import InputError, atomic_write
 
@@ -17,6 +18,23 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_TABLE_BYTES = 256 * 2**20
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _HEADER_WITHIN_ROWS = 50
+_MISSING = {
+    *(
+        "",
+        "na",
+        "n/a",
+        "nan",
+        "null",
+        "#n/a",
+        "-",
+        "--",
+        "'--",
+        "unknown",
+        "not reported",
+        "not available",
+    )
+}
+_GDC_GROUP = re.compile(r"(?i)(project|cases|demographic|diagnoses|treatments)\.")
 _FORMULA = re.compile(r"^(?='*[=+\-@\t\r])")
 _ESCAPED_FORMULA = re.compile(r"^'(?='*[=+\-@\t\r])")
 _DOT_DECIMAL = r"[+-]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
@@ -28,6 +46,18 @@ def column_key(name: str) -> str:
     return "_".join(name.casefold().split())
 
 
+def find_column(columns: Collection[str], name: str) -> str | None:
+    """GDC's `diagnoses.age` also answers to `age`, if no other column does."""
+    key = column_key(name)
+    exact = [column for column in columns if column_key(column) == key]
+    dotted = [
+        column
+        for column in columns
+        if column_key(column).endswith(f".{key}") and _GDC_GROUP.match(column)
+    ]
+    return exact[0] if exact else dotted[0] if len(dotted) == 1 else None
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     path: Path
@@ -36,18 +66,37 @@ class Table:
     separator: str | None = None
 
     def has(self, name: str) -> bool:
-        return column_key(name) in map(column_key, self.cells.columns)
+        return find_column(list(self.cells.columns), name) is not None
+
+    def name_of(self, name: str) -> str:
+        """The column's name as the table spells it."""
+        if found := find_column(list(self.cells.columns), name):
+            return found
+        raise InputError(self.path, f"it has no column {name!r}", self.list_columns())
+
+    def list_columns(self) -> str:
+        names = [repr(name) for name in self.cells.columns if name]
+        return f"Its columns are {', '.join(names[:40])}{', and more' * (len(names) > 40)}."
+
+    def subset(self, rows: pd.Series) -> "Table":
+        return replace(self, cells=self.cells[rows])
 
     def text(self, name: str) -> pd.Series:
         """A column, whatever the letter case or spacing of its name."""
-        found = [i for i, given in enumerate(self.cells) if column_key(given) == column_key(name)]
-        if not found:
-            names = ", ".join(filter(None, self.cells.columns[:30]))
-            raise InputError(self.path, f"it has no column {name!r}", f"Its columns are: {names}.")
-        column = self.cells.iloc[:, found[0]]
-        if any(not column.equals(self.cells.iloc[:, other]) for other in found[1:]):
+        key = column_key(self.name_of(name))
+        column, *twins = (
+            self.cells.iloc[:, i] for i, own in enumerate(self.cells) if column_key(own) == key
+        )
+        if not all(map(column.equals, twins)):
             raise InputError(self.path, f"two columns are called {name!r}", "Rename one of them.")
         return column
+
+    def values(self, name: str) -> pd.Series:
+        """As `text`, with NaN for each way of writing that a value is missing."""
+        text = self.text(name)
+        return text.mask(text.str.casefold().isin(_MISSING) | text.str.fullmatch(r"\[.*\]")).astype(
+            object
+        )
 
     def numbers(self, name: str) -> pd.Series:
         """A column of numbers with a decimal point or comma; NaN for any other cell."""
@@ -108,7 +157,9 @@ def _readings(path: Path) -> list[tuple[list[list[str]], str | None]]:
         if path.suffix.lower() == ".xlsx":
             with zipfile.ZipFile(path) as archive:
                 _limit(path, sum(member.file_size for member in archive.infolist()))
-            sheets = pd.read_excel(path, None, header=None, dtype=str, na_filter=False).values()
+            sheets = pd.read_excel(
+                path, None, header=None, dtype=str, na_filter=False, engine="calamine"
+            ).values()
             return [([_clean(row) for row in sheet.to_numpy()], None) for sheet in sheets]
         _limit(path, path.stat().st_size)
         text = str(
@@ -128,7 +179,7 @@ def _readings(path: Path) -> list[tuple[list[list[str]], str | None]]:
         ]
     except InputError:
         raise
-    except (csv.Error, KeyError, OSError, SyntaxError, ValueError, zipfile.BadZipFile) as error:
+    except (CalamineError, csv.Error, OSError, ValueError, zipfile.BadZipFile) as error:
         cause = f"it cannot be read as a table ({error})"
         raise InputError(path, cause, "Save it again as CSV or xlsx.") from error
 

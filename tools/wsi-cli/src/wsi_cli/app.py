@@ -2,7 +2,7 @@
 
 import typer
 
-from wsi_cli.commands import setup, slides, survival, tls
+from wsi_cli.commands import setup, slides, statistics, survival, tls
 from wsi_cli.commands.common import command
 
 app = typer.Typer(
@@ -17,7 +17,13 @@ app = typer.Typer(
 for panel, functions in {
     "Start": (setup.demo, setup.doctor),
     "Slides": (slides.info, slides.tile, slides.embed),
-    "Survival": (survival.context_awareness, survival.train_survival, survival.predict_survival),
+    "Survival": (
+        statistics.cohort,
+        survival.train_survival,
+        survival.predict_survival,
+        statistics.survival_stats,
+        survival.context_awareness,
+    ),
     "Tertiary lymphoid structures": (tls.train_tls, tls.segment_tls, tls.evaluate_tls),
 }.items():
     for function in functions:

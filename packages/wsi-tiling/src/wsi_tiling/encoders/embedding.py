@@ -14,7 +14,7 @@ from wsi_tiling.encoders.encoder import Encoder
 from wsi_tiling.reading import read_tiles
 from wsi_tiling.slide import Slide
 
-_BATCH_SIZES = {"cpu": 32, "cuda": 128}
+_BATCH_PIXELS = {"cpu": 16 * 224**2, "cuda": 128 * 224**2}
 
 
 @dataclass
@@ -45,7 +45,10 @@ def embed_tiles(
     input_px = encoder.input_px or round(tile_um / (encoder.input_mpp or grid.mpp))
     as_read = replace(grid, size_px=input_px, mpp=tile_um / input_px)
     batches = read_tiles(
-        slide, as_read, batch_size=batch_size or _BATCH_SIZES[encoder.device.type], workers=workers
+        slide,
+        as_read,
+        batch_size=batch_size or max(1, _BATCH_PIXELS[encoder.device.type] // input_px**2),
+        workers=workers,
     )
     features, done = None, np.zeros(len(grid), bool)
     for rows, batch in _run(encoder, batches, pace):

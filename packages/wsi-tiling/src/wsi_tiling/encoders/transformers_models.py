@@ -1,6 +1,7 @@
 """Vision models in transformers' layout, from Hugging Face or from a folder."""
 
 import inspect
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,8 @@ def transformers_network(source: str | Path) -> nn.Module:
 
     # The report of unused classifier weights would only alarm; missing ones are checked below.
     transformers.logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
     config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     kind = transformers.MODEL_MAPPING[type(config)]
     options = {}

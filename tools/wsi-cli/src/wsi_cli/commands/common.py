@@ -25,11 +25,17 @@ Out = Annotated[Path, typer.Option("--out", "-o", help="The folder for the resul
 SlideMpp = Annotated[
     float | None, typer.Option(help="µm per pixel of slides that state none, or a wrong one.")
 ]
+AllSlides = Annotated[
+    bool,
+    typer.Option("--all-slides", help="Count normal and frozen TCGA slides for their patients."),
+]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of training settings.")]
 
 
-def _option(name: str, kind: Any, default: Any, *flags: str, **more: Any) -> inspect.Parameter:
-    annotation = Annotated[kind, typer.Option(*flags, rich_help_panel="Common options", **more)]
+def _option(
+    name: str, kind: Any, default: Any, *flags: str, panel: str = "Common options", **more: Any
+) -> inspect.Parameter:
+    annotation = Annotated[kind, typer.Option(*flags, rich_help_panel=panel, **more)]
     keyword = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(name, keyword, default=default, annotation=annotation)
 
@@ -42,13 +48,33 @@ _RUN_OPTIONS = (
     _option("seed", int | None, None, min=0, help="Seeds every random choice (default: 0)."),
     _option("overwrite", bool, False, "--overwrite", help="Replace results of other settings."),
 )
+_OUTCOME_OPTIONS = tuple(
+    _option(name, kind | None, None, panel="Outcome table (known layouts need none)", help=text)
+    for name, kind, text in (
+        ("patient", str, "The column of patient identifiers."),
+        ("time", str, "The column of times."),
+        ("event", str, "The column of events."),
+        ("event_value", str, "The value that means the event."),
+        ("endpoint", str, "OS (the default), DSS, PFI, DFI, PFS or DFS."),
+        ("where", list[str], "Keep the rows with COLUMN=VALUE."),
+    )
+)
 _JSON = _option("as_json", bool, False, "--json", help="Print one JSON object on stdout.")
 
 
+def _columns(where: list[str] | None, **named: str | None) -> object:
+    from wsi_cohort import OutcomeColumns
+
+    if any("=" not in condition for condition in where or ()):
+        raise typer.BadParameter("write it as COLUMN=VALUE", param_hint="--where")
+    return OutcomeColumns(where=dict(condition.split("=", 1) for condition in where or ()), **named)
+
+
 def command(function: Callable[..., "workflows.Summary"]) -> Callable[..., None]:
-    """Add the common options. A function with a `run` parameter receives them in it."""
+    """Add the common options. A function receives them in its `run` and `columns` parameters."""
     own = dict(inspect.signature(function).parameters)
     takes_run = own.pop("run", None) is not None
+    takes_columns = own.pop("columns", None) is not None
 
     @functools.wraps(function)
     def wrapper(as_json: bool, **options: Any) -> None:
@@ -61,6 +87,10 @@ def command(function: Callable[..., "workflows.Summary"]) -> Callable[..., None]
                 if takes_run:
                     common = {option.name: options.pop(option.name) for option in _RUN_OPTIONS}
                     options["run"] = workflows.Run(progress=progress, **common)
+                if takes_columns:
+                    options["columns"] = _columns(
+                        **{option.name: options.pop(option.name) for option in _OUTCOME_OPTIONS}
+                    )
                 summary = function(**options)
         except (InputError, OSError) as error:
             terminal.show_error(str(error))
@@ -74,7 +104,12 @@ def command(function: Callable[..., "workflows.Summary"]) -> Callable[..., None]
             terminal.show_summary(summary)
         raise typer.Exit(1 if summary.problems else 0)
 
-    parameters = [*own.values(), *(_RUN_OPTIONS if takes_run else ()), _JSON]
+    parameters = [
+        *own.values(),
+        *(_OUTCOME_OPTIONS if takes_columns else ()),
+        *(_RUN_OPTIONS if takes_run else ()),
+        _JSON,
+    ]
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper

@@ -1,12 +1,15 @@
 """`context-awareness`, `train-survival` and `predict-survival`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from wsi_cli import workflows
-from wsi_cli.commands.common import Config, Out, SlideMpp
+from wsi_cli.commands.common import AllSlides, Config, Out, SlideMpp
+
+if TYPE_CHECKING:
+    from wsi_cohort import OutcomeColumns
 
 Features = Annotated[
     list[Path],
@@ -21,10 +24,6 @@ FeaturesEncoder = Annotated[
 FeaturesMpp = Annotated[
     float | None, typer.Option(help="The µm per pixel of feature files that do not state it.")
 ]
-
-
-def _outcome_option(text: str) -> typer.models.OptionInfo:
-    return typer.Option(help=text, rich_help_panel="Clinical table")
 
 
 def context_awareness(
@@ -43,36 +42,36 @@ def train_survival(
     features: Features,
     out: Out,
     clinical: Annotated[Path, typer.Option(help="The outcome table: CSV, TSV or xlsx.")],
-    patient: Annotated[str, _outcome_option("The column of patient identifiers.")] = "patient",
-    time: Annotated[str, _outcome_option("The column of times.")] = "time",
-    event: Annotated[str, _outcome_option("The column of events.")] = "event",
-    event_value: Annotated[str | None, _outcome_option("The value that means the event.")] = None,
-    where: Annotated[list[str] | None, _outcome_option("Keep rows with COLUMN=VALUE.")] = None,
     mil: Annotated[str | None, typer.Option(help="The MIL model (default: abmil).")] = None,
     car: Annotated[
         bool | None, typer.Option("--car/--no-car", help="Use spatial context (default: yes).")
     ] = None,
     folds: Annotated[int | None, typer.Option(help="Cross-validation folds (default: 5).")] = None,
     epochs: Annotated[int | None, typer.Option(help="Epochs of training (default: 20).")] = None,
+    folds_by: Annotated[
+        str | None,
+        typer.Option(help="site, patient, or auto: by site if every fold gets enough events."),
+    ] = None,
+    splits: Annotated[
+        Path | None, typer.Option(help="Your own folds: a table of patient and fold.")
+    ] = None,
+    all_slides: AllSlides = False,
     config: Config = None,
     features_encoder: FeaturesEncoder = None,
     features_mpp: FeaturesMpp = None,
     *,
+    columns: "OutcomeColumns",
     run: "workflows.Run",
 ) -> "workflows.Summary":
     """Train CARMIL on features and outcomes, cross-validated by patient."""
-    from wsi_cohort import OutcomeColumns
-
-    if any("=" not in condition for condition in where or ()):
-        raise typer.BadParameter("write it as COLUMN=VALUE", param_hint="--where")
-    conditions = dict(condition.split("=", 1) for condition in where or ())
     return workflows.train_survival(
         features,
         out,
         clinical=clinical,
-        columns=OutcomeColumns(
-            patient=patient, time=time, event=event, event_value=event_value, where=conditions
-        ),
+        columns=columns,
+        splits=splits,
+        all_slides=all_slides,
+        folds_by=folds_by,
         config=config,
         features_encoder=features_encoder,
         features_mpp=features_mpp,
@@ -94,6 +93,7 @@ def predict_survival(
     encoder: Annotated[
         str | None, typer.Option(help="The model's encoder, if its weights have moved.")
     ] = None,
+    all_slides: AllSlides = False,
     slide_mpp: SlideMpp = None,
     features_encoder: FeaturesEncoder = None,
     features_mpp: FeaturesMpp = None,
@@ -106,6 +106,7 @@ def predict_survival(
         out,
         model=model,
         encoder=encoder,
+        all_slides=all_slides,
         slide_mpp=slide_mpp,
         features_encoder=features_encoder,
         features_mpp=features_mpp,

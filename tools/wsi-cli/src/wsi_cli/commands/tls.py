@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from wsi_cli import workflows
-from wsi_cli.commands.common import Config, Out, SlideMpp, Slides
+from wsi_cli.commands.common import AllSlides, Config, Out, SlideMpp, Slides
 
 Annotations = Annotated[
     Path, typer.Option(help="A folder with one outline file for each slide, named after it.")
@@ -53,12 +53,15 @@ def segment_tls(
     slides: Slides,
     out: Out,
     model: Annotated[Path | None, typer.Option(help="The output folder of train-tls.")] = None,
+    all_slides: AllSlides = False,
     slide_mpp: SlideMpp = None,
     *,
     run: "workflows.Run",
 ) -> "workflows.Summary":
     """Outline and grade TLS. With no model, outline lymphoid aggregates as candidates."""
-    return workflows.segment_tls(slides, out, model=model, slide_mpp=slide_mpp, run=run)
+    return workflows.segment_tls(
+        slides, out, model=model, all_slides=all_slides, slide_mpp=slide_mpp, run=run
+    )
 
 
 def evaluate_tls(

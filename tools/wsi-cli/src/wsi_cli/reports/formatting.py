@@ -11,6 +11,8 @@ def display(value: object) -> str:
         return "yes" if value else "no"
     if isinstance(value, Integral):
         return f"{value:,}"
+    if isinstance(value, Real) and 0 < abs(float(value)) < 0.001:
+        return f"{value:.1e}"
     if isinstance(value, Real):
         return (
             f"{value:,.0f}"
@@ -22,3 +24,7 @@ def display(value: object) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def p_value(p: float | None) -> str:
+    return "not estimable" if p is None else "p < 0.001" if p < 0.001 else f"p = {p:.3f}"

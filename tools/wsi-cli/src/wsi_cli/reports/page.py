@@ -25,6 +25,8 @@ class Picture:
     image: Path | Image.Image | bytes
     """A picture, or its file; bytes are SVG."""
     caption: str = ""
+    name: str = ""
+    """Also save an SVG as `<name>.svg`."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Section:
     rows: Sequence[Mapping[str, Any]] = ()
     pictures: Sequence[Picture] = ()
     legend: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
+    name: str = ""
+    """Also save the rows as `<name>.csv`."""
     wide: bool = False
     """Show the pictures large, however many there are."""
 

@@ -1,10 +1,12 @@
 from .awareness import context_awareness as context_awareness
+from .cohort_summary import cohort as cohort
 from .demonstration import demo as demo
 from .health import doctor as doctor
 from .inspection import info as info
 from .options import Run as Run
 from .summary import Summary as Summary
 from .survival_prediction import predict_survival as predict_survival
+from .survival_statistics import survival_stats as survival_stats
 from .survival_training import train_survival as train_survival
 from .tiling import embed as embed
 from .tiling import tile as tile

@@ -79,7 +79,7 @@ def context_awareness(
             },
             slides=rows,
             sections=[
-                Section("Scores", explanation, results.for_display(rows)),
+                Section("Scores", explanation, rows),
                 Section("Where features change", maps, pictures=pictures),
             ],
             notice=results.synthetic_notice(entry.slide for entry in entries),

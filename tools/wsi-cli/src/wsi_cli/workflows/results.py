@@ -1,7 +1,9 @@
 """The end of every run: its tables, its report and its summary."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ import pandas as pd
 from wsi_cli.reports.formatting import plural
 from wsi_cli.reports.page import Picture, Section, write_report
 from wsi_cli.workflows.summary import Summary
-from wsi_cohort import Result, RunFolder, SlideEntry, write_table
+from wsi_cohort import Result, RunFolder, SlideEntry, unrepresentative_slides, write_table
 from wsi_cohort.run_folder import STATE
 from wsi_core import atomic_write
 
@@ -31,15 +33,31 @@ def synthetic_notice(names: Iterable[str], trained_on: Iterable[str] = ()) -> st
 
 
 def slide_rows(
-    entries: Sequence[SlideEntry], results: Sequence[Result], columns: Sequence[str]
+    entries: Sequence[SlideEntry],
+    results: Sequence[Result],
+    columns: Sequence[str],
+    unused: Mapping[str, str] | None = None,
 ) -> list[dict[str, Any]]:
     """The rows of `slides.csv`. What a slide has no value for is None, never 0."""
     return [
         {"slide": entry.slide, "patient": entry.patient, "site": entry.site}
         | {"status": result.status, "message": result.message}
         | {name: result.values.get(name) for name in ("mpp", "tissue_mm2", "tiles", *columns)}
+        | ({} if unused is None else {"left_out": unused.get(entry.slide)})
         for entry, result in zip(entries, results, strict=True)
     ]
+
+
+def slides_not_used(entries: Sequence[SlideEntry], all_slides: bool) -> dict[str, str]:
+    """The slides that stay out of their patients' results, with the reason."""
+    unused = {} if all_slides else unrepresentative_slides([entry.slide for entry in entries])
+    for reason, count in Counter(unused.values()).items():
+        _log.warning(
+            "%s of %s stay out of patients' results; --all-slides keeps them.",
+            plural(count, "slide"),
+            reason,
+        )
+    return unused
 
 
 def slides_done(rows: Rows) -> str:
@@ -51,7 +69,7 @@ def problems_in(rows: Rows) -> list[dict[str, Any]]:
     return [{key: row[key] for key in keys} for row in rows if row["status"] != "ok"]
 
 
-def for_display(rows: Rows) -> list[dict[str, Any]]:
+def _for_display(rows: Rows) -> list[dict[str, Any]]:
     """Without empty columns, and without messages, which have a table of their own."""
     kept = [
         k
@@ -88,8 +106,8 @@ def finish(
     *,
     values: Mapping[str, Any],
     facts: Mapping[str, Any],
-    slides: Rows,
     sections: Sequence[Section],
+    slides: Rows = (),
     tables: Mapping[str, pd.DataFrame] | None = None,
     texts: Mapping[str, str] | None = None,
     notice: str = "",
@@ -108,18 +126,32 @@ def finish(
         "Slides that need a look", rows=sorted(remarks, key=lambda row: row["status"])
     )
     with folder.summary() as staging:
-        for name, table in {
-            "slides.csv": pd.DataFrame(slides, dtype=object),
-            **(tables or {}),
-        }.items():
+        named = {
+            f"{s.name}.csv": pd.DataFrame(s.rows, dtype=object)
+            for s in sections
+            if s.name and s.rows
+        }
+        if slides:
+            named["slides.csv"] = pd.DataFrame(slides, dtype=object)
+        for picture in (picture for section in sections for picture in section.pictures):
+            if picture.name and isinstance(picture.image, bytes):
+                atomic_write(staging / f"{picture.name}.svg", picture.image)
+        for name, table in {**named, **(tables or {})}.items():
             write_table(staging / name, table)
         for name, text in (texts or {}).items():
             atomic_write(staging / name, text)
-        write_report(staging / "report.html", title, facts, [attention, *sections], notice)
+        write_report(
+            staging / "report.html",
+            title,
+            facts,
+            [attention, *(replace(s, rows=_for_display(s.rows)) for s in sections)],
+            notice,
+        )
     for path in folder.set_aside:
         _log.warning("A file that this run would have replaced is kept as %s", path)
+    counts = {"slides": len(slides), "slides_ok": len(slides) - len(problems)} if slides else {}
     return Summary(
-        values={"slides": len(slides), "slides_ok": len(slides) - len(problems), **values},
+        values={**counts, **values},
         facts=facts,
         problems=problems,
         notice=notice,

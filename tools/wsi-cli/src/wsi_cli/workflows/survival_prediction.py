@@ -12,7 +12,7 @@ from wsi_cli.reports.heatmaps import write_heatmap
 from wsi_cli.reports.page import Section
 from wsi_cli.workflows import results
 from wsi_cli.workflows.bag_job import BagJob
-from wsi_cli.workflows.bag_sources import survey_bags
+from wsi_cli.workflows.bag_sources import find_bags_or_slides, is_bag, survey_bags
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.slide_sources import with_scale
 from wsi_cli.workflows.summary import Summary
@@ -22,15 +22,13 @@ from wsi_cohort import (
     RunFolder,
     SlideEntry,
     Sources,
-    find_slides,
     fingerprint,
     patient_key,
     run_items,
 )
 from wsi_cohort.run_folder import HEATMAPS
-from wsi_core import BAG_SUFFIXES, InputError, TileBag, name_bags, read_bag
+from wsi_core import InputError, TileBag, read_bag
 from wsi_core.models import model_files
-from wsi_tiling import SLIDE_SUFFIXES, name_slides
 
 _RISK_COLUMNS = ("risk", "risk_z", "risk_group")
 
@@ -41,6 +39,7 @@ def predict_survival(
     *,
     model: str | Path,
     encoder: str | None = None,
+    all_slides: bool = False,
     slide_mpp: float | None = None,
     features_encoder: str | None = None,
     features_mpp: float | None = None,
@@ -55,17 +54,27 @@ def predict_survival(
         model, fingerprint(*model_files(model)), run.device, features_encoder, features_mpp
     )
     config = job.load().config
-    entries = find_slides(sources, (*BAG_SUFFIXES, *SLIDE_SUFFIXES), _name, exclude=Path(out))
+    entries = find_bags_or_slides(sources, out)
+    unused = results.slides_not_used(entries, all_slides)
 
     def check(entry: SlideEntry, bag: TileBag) -> None:
         source = FeatureSource.of(bag).declared(features_encoder, features_mpp)
         config.features.require(source, entry.path, "the model")
 
-    with RunFolder(out, "predict-survival", {"model": model}, overwrite=run.overwrite) as folder:
-        bags, embedded = _embed_slides(folder, entries, config, encoder, slide_mpp, run)
+    with RunFolder(
+        out, "predict-survival", {"model": model, "all_slides": all_slides}, overwrite=run.overwrite
+    ) as folder:
+        bags, embedded = _embed_slides(
+            folder,
+            [entry for entry in entries if entry.slide not in unused],
+            config,
+            encoder,
+            slide_mpp,
+            run,
+        )
         survey = survey_bags(bags, check, run.progress)
         known = {entry.slide: entry for entry in (*entries, *survey.entries)}
-        states = dict(embedded)
+        states = dict.fromkeys(unused, Result()) | embedded
         for entry, result in zip(survey.entries, survey.results, strict=True):
             if result.status != "ok" or entry.slide not in states:
                 states[entry.slide] = result
@@ -95,14 +104,16 @@ def predict_survival(
             | {"in_training": patient_key(name) in seen}
             for name, site in {entry.patient: entry.site for entry in known.values()}.items()
         ]
-        rows = results.slide_rows(list(known.values()), [states[slide] for slide in known], ())
+        rows = results.slide_rows(
+            list(known.values()), [states[slide] for slide in known], (), unused
+        )
         pictures = results.existing_pictures(
             (
                 folder.path / HEATMAPS / f"{row['slide']}.png",
                 f"{row['slide']}: {by_patient[row['patient']].values['risk_group']} risk",
             )
             for row in rows
-            if row["status"] == "ok"
+            if row["status"] == "ok" and not row["left_out"]
         )
         groups = [row["risk_group"] for row in predictions if row["risk_group"]]
         trained_on = sum(bool(row["in_training"]) for row in predictions)
@@ -122,22 +133,11 @@ def predict_survival(
             slides=rows,
             tables={"predictions.csv": pd.DataFrame(predictions)},
             sections=[
-                Section("Patients", meaning, results.for_display(predictions)),
+                Section("Patients", meaning, predictions),
                 Section("Attention", attention, pictures=pictures),
             ],
             notice=results.synthetic_notice(known, config.seen_patients),
         )
-
-
-def _is_bag(path: Path) -> bool:
-    return path.suffix.lower() in BAG_SUFFIXES or path.is_dir()
-
-
-def _name(files: Sequence[Path]) -> dict[Path, str]:
-    """A slide's features beat the slide, and the pictures that other tools keep beside them."""
-    bags = name_bags([file for file in files if _is_bag(file)])
-    slides, covered = name_slides([file for file in files if not _is_bag(file)]), set(bags.values())
-    return bags | {path: slide for path, slide in slides.items() if slide not in covered}
 
 
 def _embed_slides(
@@ -149,7 +149,7 @@ def _embed_slides(
     run: Run,
 ) -> tuple[list[SlideEntry], dict[str, Result]]:
     """The bags that were given or could be made, and how it went for each slide."""
-    slides = [entry for entry in entries if not _is_bag(entry.path)]
+    slides = [entry for entry in entries if not is_bag(entry.path)]
     if not slides:
         return list(entries), {}
     source = config.features

@@ -7,24 +7,33 @@ from typing import Any
 import pandas as pd
 
 from carmil import FeatureSource, Patient, SurvivalSettings, cross_validate, mil_builder
-from wsi_cli.reports.charts import survival_curves
-from wsi_cli.reports.page import Picture, Section
+from wsi_cli.reports.page import Section
+from wsi_cli.reports.survival_sections import analysis_sections, analysis_values, curve_table
 from wsi_cli.workflows import results
-from wsi_cli.workflows.bag_sources import find_bags, survey_bags
+from wsi_cli.workflows.bag_sources import Survey, find_bags, survey_bags
+from wsi_cli.workflows.cohort_summary import tell_understood
 from wsi_cli.workflows.options import DEFAULT_RUN, Run, read_settings
 from wsi_cli.workflows.summary import Summary
+from wsi_cli.workflows.survival_statistics import tell_left_out
 from wsi_cohort import (
+    AnalysisSettings,
+    Folds,
     OutcomeColumns,
-    Outcomes,
     Result,
     RunFolder,
     SlideEntry,
     Sources,
+    analyse,
     c_index,
+    make_folds,
+    patient_folds,
     patient_key,
+    read_folds,
     read_outcomes,
 )
-from wsi_core import InputError
+from wsi_cohort.scored import excluded_patients, unmatched
+from wsi_cohort.stats.baselines import site_alone, value_alone
+from wsi_cohort.stats.methods import methods_paragraph
 
 _log = logging.getLogger(__name__)
 
@@ -35,125 +44,171 @@ def train_survival(
     *,
     clinical: str | Path,
     columns: OutcomeColumns | None = None,
+    splits: str | Path | None = None,
+    all_slides: bool = False,
     config: str | Path | None = None,
     features_encoder: str | None = None,
     features_mpp: float | None = None,
     run: Run = DEFAULT_RUN,
     **changes: Any,
 ) -> Summary:
-    """Further keywords are those of `carmil.SurvivalSettings`, and beat the `config` file."""
+    """Further keywords are those of `carmil.SurvivalSettings`, and beat the `config` file.
+
+    `splits` is a table of the user's own folds. `all_slides` keeps normal and frozen TCGA slides.
+    """
     columns = columns or OutcomeColumns()
     settings = read_settings(SurvivalSettings, {}, config, **{"seed": run.seed} | changes)
     mil_builder(settings.mil)
     outcomes = read_outcomes(clinical, columns)
-    _log.info("%s: %s; %d rows excluded", clinical, outcomes, len(outcomes.excluded))
+    understood = tell_understood(outcomes)
     survey = survey_bags(
         find_bags(features, out),
-        lambda _, bag: FeatureSource.of(bag).declared(features_encoder, features_mpp),
+        lambda _, bag: (
+            FeatureSource.of(bag).declared(features_encoder, features_mpp),
+            bag.grid.total_tiles,
+        ),
         run.progress,
     )
-    slides = survey.by_patient()
-    patients, left_out = _join(slides, outcomes, clinical)
-    used = [entry for patient in patients for entry in slides[patient.name]]
-    # The fullest description is the one that every other must agree with.
-    first = max(used, key=lambda entry: survey.described[entry.slide].weights_sha256 is not None)
-    source = survey.described[first.slide]
-    for entry in used:
-        source.require(survey.described[entry.slide], entry.path, str(first.path))
+    if any(entry.split for entry in survey.entries):
+        _log.warning(
+            "The table's split column is for train-tls. Give your own folds with --splits."
+        )
+    unused = results.slides_not_used(survey.entries, all_slides)
+    slides = survey.by_patient(without=unused)
+    names = {patient_key(name): name for name in slides}
+    left_out = [row for row in excluded_patients(outcomes) if patient_key(row["patient"]) in names]
+    left_out += unmatched(names, outcomes, "features")
+    tell_left_out(left_out)
 
-    stored = settings.model_dump() | vars(columns)
+    cohort = outcomes.patients[outcomes.patients.index.isin(names)].sort_index()
+    cohort = cohort.assign(patient=cohort.index.map(names))
+    own = [slides[name] for name in cohort["patient"]]
+    cohort = cohort.assign(site=[entries[0].site for entries in own], slides=list(map(len, own)))
+    if splits:
+        folds = read_folds(splits, cohort, settings.seed)
+    else:
+        folds = make_folds(
+            cohort["event"], cohort["site"], settings.folds, settings.seed, settings.folds_by
+        )
+    _log.info("%s", folds.reason)
+    source = _common_source(survey, [entry for entries in own for entry in entries])
+    patients = [
+        Patient(row.patient, tuple(entry.path for entry in entries), row.time, bool(row.event))
+        for row, entries in zip(cohort.itertuples(), own, strict=True)
+    ]
+    tiles = [sum(survey.described[entry.slide][1] for entry in entries) for entries in own]
+
+    stored = (
+        settings.model_dump()
+        | vars(columns)
+        | {"all_slides": all_slides, "own_folds": bool(splits)}
+    )
     with RunFolder(out, "train-survival", stored, overwrite=run.overwrite) as folder:
         validation = cross_validate(
-            patients, source, settings, folder, device=run.device, progress=run.progress
+            patients,
+            folds.outer,
+            source,
+            settings,
+            folder,
+            device=run.device,
+            progress=run.progress,
         )
         staging = folder.new_staging()
         validation.model.save(staging)
         folder.commit("model", "model", "", Result(), staging)
 
-        predictions = validation.predictions
-        predictions["site"] = [slides[name][0].site for name in predictions["patient"]]
-        predictions["slides"] = [len(slides[name]) for name in predictions["patient"]]
-        overall, events = _c_index(predictions), int(predictions["event"].sum())
-        folds = [
-            {
-                "fold": int(fold),
-                "patients": len(part),
-                "events": int(part["event"].sum()),
-                "c_index": _c_index(part),
-            }
-            for fold, part in predictions.groupby("fold")
-        ]
-        curves = Picture(
-            survival_curves(predictions, columns.time),
-            "Held-out patients, split at the median risk of their fold's training patients.",
+        predictions = validation.predictions.set_axis(cohort.index).join(cohort[["site", "slides"]])
+        scored = predictions.rename(columns={"risk": "score", "risk_group": "group"})
+        analysis = analyse(
+            scored,
+            AnalysisSettings(
+                score_name="Held-out risk", unit=outcomes.layout.unit, seed=settings.seed
+            ),
         )
-        rows = results.slide_rows(survey.entries, survey.results, ())
+        per_fold, baselines = (
+            _per_fold(predictions),
+            _baselines(cohort, tiles, folds, settings.seed),
+        )
+        methods = f"{_model_methods(settings, source, folds)} {methods_paragraph(analysis)}"
+        values = analysis_values(analysis) | {
+            "folds": per_fold,
+            "folds_by": folds.kind,
+            "left_out": left_out,
+        }
+        bar = "What can be scored with no model. A model should do clearly better."
         return results.finish(
             folder,
             "Survival from tile features",
-            values={
-                "c_index": overall,
-                "patients": len(patients),
-                "events": events,
-                "folds": folds,
-                "left_out": left_out,
-            },
+            values=values | {row["baseline"]: row["c_index"] for row in baselines},
             facts={
-                "Held-out C-index": "not estimable" if overall is None else overall,
-                "Cohort": f"{events} events of {len(patients)} patients",
+                "Held-out C-index": str(analysis.harrell),
+                "Cohort": f"{values['events']} events of {len(patients)} patients",
                 "Model": ("CAR" if settings.car else "") + settings.mil.upper(),
-                "Left out": len(left_out),
+                "Folds": {"site": "whole sites", "patient": "by patient", "given": "your own"}[
+                    folds.kind
+                ],
             },
-            slides=rows,
-            tables={"predictions.csv": predictions},
+            slides=results.slide_rows(survey.entries, survey.results, (), unused),
+            tables={
+                "predictions.csv": predictions,
+                "splits.csv": folds.table(cohort["patient"].tolist()),
+                "kaplan-meier.csv": curve_table(analysis),
+            },
+            texts={"methods.txt": methods + "\n"},
             sections=[
-                Section("Survival by predicted risk", pictures=[curves]),
-                Section("Folds", "A C-index of 0.5 is chance, and 1 a perfect ranking.", folds),
-                Section("Method", _method(settings, source)),
-                Section("Left out", rows=left_out),
-                Section(
-                    "Held-out predictions", rows=results.for_display(predictions.to_dict("records"))
-                ),
+                *analysis_sections(analysis),
+                Section("Folds", folds.reason, per_fold, name="folds"),
+                Section("Baselines", bar, baselines, name="baselines"),
+                Section("Methods", methods),
+                Section("The table", understood, left_out, name="left-out"),
             ],
             notice=results.synthetic_notice(slides),
         )
 
 
-def _join(
-    slides: dict[str, list[SlideEntry]], outcomes: Outcomes, clinical: str | Path
-) -> tuple[list[Patient], list[dict[str, str]]]:
-    """The patients who have both features and an outcome, and everyone else with the reason."""
-    table = {patient_key(row.patient): row for row in outcomes.patients.itertuples()}
-    left_out = [
-        {"patient": row.patient, "reason": f"row {row.row}: {row.reason}"}
-        for row in outcomes.excluded.itertuples()
+def _common_source(
+    survey: Survey[tuple[FeatureSource, int]], used: list[SlideEntry]
+) -> FeatureSource:
+    """The fullest description of the features, which every other must agree with."""
+    sources = {entry.path: survey.described[entry.slide][0] for entry in used}
+    first = max(sources, key=lambda path: sources[path].weights_sha256 is not None)
+    for path, source in sources.items():
+        sources[first].require(source, path, str(first))
+    return sources[first]
+
+
+def _per_fold(predictions: pd.DataFrame) -> list[dict[str, Any]]:
+    return [
+        {"fold": int(fold), "patients": len(part), "events": int(part["event"].sum())}
+        | {"c_index": c_index(part["time"], part["event"], part["risk"])}
+        for fold, part in predictions.groupby("fold")
     ]
-    patients = []
-    for name, entries in slides.items():
-        if row := table.pop(patient_key(name), None):
-            paths = tuple(entry.path for entry in entries)
-            patients.append(Patient(name, paths, float(row.time), bool(row.event)))
-        else:
-            left_out.append({"patient": name, "reason": "has features but no outcome"})
-    if not patients:
-        raise InputError(
-            clinical,
-            f"none of its patients (such as {next(iter(table.values())).patient!r}) has features "
-            f"(whose patients are such as {next(iter(slides))!r})",
-            "Give the features as a table with the columns path and patient, or check --patient.",
+
+
+def _baselines(
+    cohort: pd.DataFrame, tiles: list[int], folds: Folds, seed: int
+) -> list[dict[str, Any]]:
+    ordinary = patient_folds(cohort["event"], int(folds.outer.max()), seed)
+    no_sites = "no site is known" * bool(cohort["site"].isna().all())
+    return [
+        {"baseline": name, "c_index": value, "note": note}
+        for name, value, note in (
+            ("site_alone", site_alone(cohort, folds.outer), no_sites or "on these folds"),
+            (
+                "site_alone_ordinary_folds",
+                site_alone(cohort, ordinary),
+                no_sites or "on folds that share sites",
+            ),
+            (
+                "tissue_area_alone",
+                value_alone(cohort, tiles, folds.outer),
+                "as the number of tiles",
+            ),
         )
-    if len(patients) < len(slides) or table:
-        counts = len(slides) - len(patients), len(table)
-        _log.warning("%d patients have no outcome, and %d have no features.", *counts)
-    left_out += [{"patient": row.patient, "reason": "has no features"} for row in table.values()]
-    return patients, left_out
+    ]
 
 
-def _c_index(predictions: pd.DataFrame) -> float | None:
-    return c_index(*(predictions[name] for name in ("time", "event", "risk", "fold")))
-
-
-def _method(settings: SurvivalSettings, source: FeatureSource) -> str:
+def _model_methods(settings: SurvivalSettings, source: FeatureSource, folds: Folds) -> str:
     context = (
         f" behind a spatial encoder on each slide's {settings.k}-nearest-neighbour graph, with "
         f"context-aware regularization (β = {settings.beta:g})"
@@ -162,7 +217,6 @@ def _method(settings: SurvivalSettings, source: FeatureSource) -> str:
         f"Tiles were described by {source}. The model was {settings.mil.upper()}"
         f"{context if settings.car else ''}. It was trained with the Cox loss for "
         f"{settings.epochs} epochs (Adam, learning rate {settings.learning_rate:g}) on up to "
-        f"{settings.tiles:,} random tiles of each slide. Patients were split into {settings.folds} "
-        f"folds, stratified on events (seed {settings.seed}), and nothing was selected on the "
-        "held-out fold. Harrell's C-index compares patients only within their fold."
+        f"{settings.tiles:,} random tiles of each slide. {folds.reason} Nothing was selected on a "
+        "held-out fold."
     )

@@ -92,7 +92,7 @@ def _make_bags(
                     pictures=pictures,
                     legend={**TISSUE_LEGEND, "tiles": TILES_COLOUR},
                 ),
-                Section("Slides", rows=results.for_display(rows)),
+                Section("Slides", rows=rows),
             ],
             notice=results.synthetic_notice(row["slide"] for row in rows),
         )

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from PIL import Image
 from pydantic import ValidationError
 from shapely.geometry.base import BaseGeometry
@@ -227,10 +226,9 @@ def _report(
             "Slides scored": results.slides_done(rows),
         },
         slides=rows,
-        tables={"classes.csv": pd.DataFrame(per_class)},
         sections=[
-            Section("Scores by class", method, per_class),
-            Section("Confusion, in mm²", rows=areas),
+            Section("Scores by class", method, per_class, name="classes"),
+            Section("Confusion, in mm²", rows=areas, name="confusion"),
             Section(
                 "True and predicted outlines",
                 "The truth is on the left. The worst slides come first.",

@@ -53,15 +53,20 @@ def segment_tls(
     out: str | Path,
     *,
     model: str | Path | None = None,
+    all_slides: bool = False,
     slide_mpp: float | None = None,
     run: Run = DEFAULT_RUN,
 ) -> Summary:
     """With no `model`, the built-in screen outlines lymphoid aggregates."""
-    return segment_sources(find_sources(slides, slide_mpp, out), out, model, run)
+    return segment_sources(find_sources(slides, slide_mpp, out), out, model, run, all_slides)
 
 
 def segment_sources(
-    entries: Sequence[SlideEntry], out: str | Path, model: str | Path | None, run: Run
+    entries: Sequence[SlideEntry],
+    out: str | Path,
+    model: str | Path | None,
+    run: Run,
+    all_slides: bool = False,
 ) -> Summary:
     model = Path(model).resolve() if model else None
     weights = fingerprint(*model_files(model)) if model else Screen.version
@@ -71,7 +76,9 @@ def segment_sources(
     with RunFolder(out, "segment-tls", {"model": model}, overwrite=run.overwrite) as folder:
         items = [slide_item(entry, weights) for entry in entries]
         done = run_items(folder, "slides", items, job, executor=run.executor, progress=run.progress)
-        rows = results.slide_rows(entries, done, QUALITY_COLUMNS)
+        rows = results.slide_rows(
+            entries, done, QUALITY_COLUMNS, results.slides_not_used(entries, all_slides)
+        )
         objects = {
             row["slide"]: [
                 {"slide": row["slide"], "patient": row["patient"], **found}
@@ -118,12 +125,12 @@ def segment_sources(
             slides=rows,
             tables={
                 "objects.csv": pd.DataFrame(everything, columns=_OBJECT_COLUMNS),
-                "patients.csv": pd.DataFrame(patients, dtype=object),
+                "patients.csv": pd.DataFrame(patients or {"patient": []}, dtype=object),
             },
             texts={RECORD_FILE: record.model_dump_json(indent=2)},
             sections=[
                 Section("Outlines", pictures=pictures, legend=legend),
-                Section("Patients", method, results.for_display(patients)),
+                Section("Patients", method, patients),
             ],
             notice=synthetic if config else f"{synthetic} {_SCREEN_NOTICE}".strip(),
         )
@@ -151,7 +158,8 @@ def _patient_rows(
 ) -> list[dict[str, Any]]:
     by_patient: dict[str, list[Mapping[str, Any]]] = {}
     for row in slides:
-        by_patient.setdefault(row["patient"], []).append(row)
+        if not row["left_out"]:
+            by_patient.setdefault(row["patient"], []).append(row)
     rows = []
     for patient, own in by_patient.items():
         areas = [row["tissue_mm2"] for row in own if row["status"] == "ok"]

@@ -179,7 +179,9 @@ def _training_section(settings: TlsSettings, sizes: results.Rows, history: resul
         "validation mF1": [point["validation_mf1"] for point in history],
     }
     curves = Picture(
-        lines([point["step"] for point in history], series, "Step"), "Learning curves."
+        lines([point["step"] for point in history], series, "Step"),
+        "Learning curves.",
+        "learning-curves",
     )
     best = max(reversed(history), key=lambda point: point["validation_mf1"])
     method = (

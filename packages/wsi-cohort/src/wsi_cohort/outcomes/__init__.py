@@ -1,0 +1,1 @@
+"""Clinical tables: their layouts, their event codings, and one row for each patient."""

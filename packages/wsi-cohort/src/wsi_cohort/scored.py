@@ -1,0 +1,129 @@
+"""A table of scores joined to outcomes and covariates: what the statistics are made from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from wsi_cohort.identifiers import patient_key
+from wsi_cohort.outcomes.covariates import per_patient, resolve
+from wsi_cohort.outcomes.layouts import patient_column
+from wsi_cohort.outcomes.reader import OutcomeColumns, Outcomes, read_outcomes
+from wsi_cohort.tables import column_key, find_column, read_table
+from wsi_core import InputError
+
+_OUR_RISKS = ("risk", "risk_z")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ScoredCohort:
+    patients: pd.DataFrame
+    """`patient`, `time`, `event` and `score`; `other`, `fold`, `stratum` and `group` if any."""
+    covariates: pd.DataFrame
+    outcomes: Outcomes
+    left_out: list[dict[str, str]]
+    """`patient` and `reason`."""
+
+
+def read_scores(
+    path: str | Path,
+    score: str,
+    *,
+    clinical: str | Path | None = None,
+    columns: OutcomeColumns | None = None,
+    compare: str | None = None,
+    adjust: Sequence[str] = (),
+    strata: str | None = None,
+    merge_stages: bool = False,
+) -> ScoredCohort:
+    """Outcomes come from `clinical`, or else from the table itself. Columns may be in either."""
+    outcomes = read_outcomes(clinical or path, columns)
+    tables = [(outcomes.rows, outcomes.layout.patient)]
+    left_out = excluded_patients(outcomes)
+    if clinical:
+        own = read_table(path, lambda names: bool(find_column(names, score) and len(names) > 1))
+        patient = patient_column(list(own.cells.columns)) or outcomes.layout.patient
+        tables.insert(0, (own, patient))
+        names = {patient_key(name): name for name in own.text(patient) if name}
+        left_out = [row for row in left_out if patient_key(row["patient"]) in names]
+        left_out += unmatched(names, outcomes, "a score")
+
+    def column(name: str) -> pd.Series:
+        for table, patient in tables:
+            if found := resolve(table, name):
+                values = per_patient(table, patient, found, merge_stages=merge_stages)
+                return values.reindex(outcomes.patients.index)
+        return tables[0][0].text(name)  # Raises the error that lists the columns.
+
+    patients, scores = outcomes.patients.copy(), tables[0][0]
+    needed = {
+        "score": score,
+        "other": compare,
+        "stratum": strata,
+        "fold": scores.has("fold") and "fold",
+    }
+    keep = (
+        pd.Series(True, patients.index) if not clinical else patients.index.to_series().isin(names)
+    )
+    for role, name in needed.items():
+        if name:
+            patients[role] = column(name)
+            if role in ("score", "other") and not pd.api.types.is_numeric_dtype(patients[role]):
+                raise InputError(path, f"{name!r} does not hold numbers", "Name a numeric score.")
+            lacking = keep & patients[role].isna()
+            left_out += [
+                {"patient": p, "reason": f"has no single {name}"}
+                for p in patients["patient"][lacking]
+            ]
+            keep &= ~lacking
+    if column_key(score) in _OUR_RISKS:
+        if scores.has("risk_group"):
+            patients["group"] = column("risk_group").astype(object).str.casefold()
+        if scores.has("in_training"):
+            seen = keep & column("in_training").astype(str).str.casefold().isin(
+                ("true", "1", "1.0")
+            )
+            left_out += [
+                {"patient": p, "reason": "trained the model"} for p in patients["patient"][seen]
+            ]
+            keep &= ~seen
+    if not keep.any():
+        cause = f"no patient is left who has an outcome and {score!r}"
+        first = left_out[-1]
+        raise InputError(path, cause, f"For example, {first['patient']} {first['reason']}.")
+    covariates = pd.DataFrame({name: column(name) for name in adjust}, patients.index)
+    return ScoredCohort(
+        patients=patients[keep], covariates=covariates[keep], outcomes=outcomes, left_out=left_out
+    )
+
+
+def excluded_patients(outcomes: Outcomes) -> list[dict[str, str]]:
+    """Patients whom the outcome table gives no usable row, each with the first row's reason."""
+    rows = outcomes.excluded.drop_duplicates("patient")
+    rows = rows[~rows["patient"].map(patient_key).isin(outcomes.patients.index)]
+    return [
+        {"patient": row.patient, "reason": f"row {row.row}: {row.reason}"}
+        for row in rows.itertuples()
+    ]
+
+
+def unmatched(names: dict[str, str], outcomes: Outcomes, what: str) -> list[dict[str, str]]:
+    """Who matched nothing, on either side. `names` are by `patient_key`, and have `what`."""
+    listed = {*outcomes.patients.index, *outcomes.excluded["patient"].map(patient_key)}
+    if not names.keys() & listed:
+        raise InputError(
+            outcomes.rows.path,
+            f"none of its patients (such as {outcomes.patients['patient'].iloc[0]!r}) is among "
+            f"those with {what} (such as {next(iter(names.values()), '')!r})",
+            "Spell them alike; a slide table's patient column does that for slides.",
+        )
+    theirs = outcomes.patients["patient"][~outcomes.patients.index.isin(names)]
+    return [
+        *(
+            {"patient": name, "reason": f"has {what} but no outcome"}
+            for key, name in names.items()
+            if key not in listed
+        ),
+        *({"patient": name, "reason": f"has an outcome but not {what}"} for name in theirs),
+    ]

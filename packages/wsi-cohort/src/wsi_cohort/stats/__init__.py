@@ -1,0 +1,1 @@
+"""Survival statistics. A higher score always means a higher risk; no sign is ever flipped."""

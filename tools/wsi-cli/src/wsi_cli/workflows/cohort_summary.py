@@ -1,0 +1,76 @@
+"""`cohort`: how an outcome table is understood, and which slides it matches."""
+
+import logging
+from pathlib import Path
+
+from wsi_cli.workflows.bag_sources import find_bags_or_slides, is_bag, survey_bags
+from wsi_cli.workflows.summary import Summary
+from wsi_cohort import (
+    OutcomeColumns,
+    Outcomes,
+    Sources,
+    patient_key,
+    read_outcomes,
+    unrepresentative_slides,
+)
+from wsi_cohort.scored import unmatched
+from wsi_core import no_progress
+
+_log = logging.getLogger(__name__)
+
+
+def cohort(
+    table: str | Path, *, columns: OutcomeColumns | None = None, slides: Sources | None = None
+) -> Summary:
+    """With `slides` (or features), also who has one and not the other."""
+    outcomes = read_outcomes(table, columns)
+    understood, excluded = outcomes.understood(), outcomes.excluded.to_dict("records")
+    values = {
+        "patients": len(outcomes.patients),
+        "events": outcomes.events,
+        "excluded": outcomes.excluded_patients,
+    }
+    facts = {
+        name.replace("_", " ").capitalize(): value or "not stated"
+        for name, value in understood.items()
+    }
+    facts |= {
+        "Cohort": str(outcomes),
+        "Excluded": f"{outcomes.excluded_patients} patients, {len(excluded)} rows",
+    }
+    matching, others = {}, []
+    if slides:
+        entries = find_bags_or_slides(slides)
+        bags = survey_bags(
+            [e for e in entries if is_bag(e.path)], lambda *_: None, no_progress
+        ).entries
+        entries = [*bags, *(entry for entry in entries if not is_bag(entry.path))]
+        unused = unrepresentative_slides([entry.slide for entry in entries])
+        names = {patient_key(e.patient): e.patient for e in entries if e.slide not in unused}
+        others, matched = (
+            unmatched(names, outcomes, "slides"),
+            int(outcomes.patients.index.isin(names).sum()),
+        )
+        matching = {"matched": matched, "unmatched": others, "slides_not_used": unused}
+        facts |= {
+            "Patients with slides and an outcome": str(matched),
+            "Normal or frozen slides left out": str(len(unused)),
+        }
+    return Summary(
+        values=values | {"understood": understood, "excluded_rows": excluded} | matching,
+        facts=facts,
+        rows=[*excluded, *({"row": None, **other} for other in others)],
+    )
+
+
+def tell_understood(outcomes: Outcomes) -> str:
+    """Log, and return, one sentence on how the table was read."""
+    said = outcomes.understood()
+    unit = f" in {said['time_unit']}" if said["time_unit"] else ""
+    sentence = (
+        f"{outcomes.rows.path.name} ({said['layout']}): patient from {said['patient']!r}, time from "
+        f"{said['time']!r}{unit}, event where {said['event']}. {outcomes}; "
+        f"{outcomes.excluded_patients} more had no usable row."
+    )
+    _log.info("%s", sentence)
+    return sentence

@@ -1,0 +1,108 @@
+"""`survival-stats`: any score against outcome, as a paper reports it."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from wsi_cli.reports.formatting import p_value
+from wsi_cli.reports.page import Section
+from wsi_cli.reports.survival_sections import analysis_sections, analysis_values, curve_table
+from wsi_cli.workflows import results
+from wsi_cli.workflows.cohort_summary import tell_understood
+from wsi_cli.workflows.options import DEFAULT_RUN, Run
+from wsi_cli.workflows.summary import Summary
+from wsi_cohort import AnalysisSettings, OutcomeColumns, RunFolder, analyse, read_scores
+from wsi_cohort.stats.methods import methods_paragraph
+from wsi_core import InputError
+
+_log = logging.getLogger(__name__)
+
+
+def survival_stats(
+    table: str | Path,
+    out: str | Path,
+    *,
+    score: str,
+    clinical: str | Path | None = None,
+    columns: OutcomeColumns | None = None,
+    adjust: Sequence[str] = (),
+    merge_stages: bool = False,
+    compare: str | None = None,
+    strata: str | None = None,
+    cutoff: float | None = None,
+    transform: str | None = None,
+    horizons: Sequence[float] = (),
+    run: Run = DEFAULT_RUN,
+) -> Summary:
+    """Outcomes come from `clinical`, or else from `table` itself."""
+    if transform not in (None, "log1p"):
+        raise InputError(f"--transform {transform}", "no such transform", "Use log1p.")
+    columns = columns or OutcomeColumns()
+    asked = {"compare": compare, "strata": strata}
+    cohort = read_scores(
+        table,
+        score,
+        clinical=clinical,
+        columns=columns,
+        adjust=adjust,
+        merge_stages=merge_stages,
+        **asked,
+    )
+    understood = tell_understood(cohort.outcomes)
+    tell_left_out(cohort.left_out)
+    settings = AnalysisSettings(
+        score_name=score,
+        transform="log1p" if transform else None,
+        cutoff=cutoff,
+        horizons=horizons,
+        unit=cohort.outcomes.layout.unit,
+        seed=run.seed or 0,
+    )
+    stored: dict[str, object] = {
+        "table": Path(table).resolve(),
+        "clinical": clinical and Path(clinical).resolve(),
+    }
+    stored |= {
+        "adjust": adjust,
+        "merge_stages": merge_stages,
+        **asked,
+        **vars(columns),
+        **vars(settings),
+    }
+    analysis = analyse(cohort.patients, settings, cohort.covariates)
+    values = analysis_values(analysis)
+    methods = methods_paragraph(analysis, strata_name=strata, other_name=compare)
+    facts = {
+        "Cohort": f"{values['events']} events of {values['patients']} patients",
+        "C-index": str(analysis.harrell),
+        "Hazard ratio per SD": str(analysis.per_sd.hazard_ratio),
+        "Log-rank": p_value(analysis.log_rank_p),
+    }
+    if analysis.adjusted:
+        facts["Adjusted hazard ratio per SD"] = str(analysis.adjusted.fit.terms[0].hazard_ratio)
+    with RunFolder(out, "survival-stats", stored, overwrite=run.overwrite) as folder:
+        return results.finish(
+            folder,
+            f"{score} and outcome",
+            values=values
+            | {"excluded": len(cohort.left_out), "left_out": cohort.left_out, "methods": methods},
+            facts=facts,
+            tables={"kaplan-meier.csv": curve_table(analysis)},
+            texts={"methods.txt": methods + "\n"},
+            sections=[
+                *analysis_sections(analysis, compare),
+                Section("Methods", methods),
+                Section("The table", understood, cohort.left_out, name="left-out"),
+            ],
+            notice=results.synthetic_notice(cohort.patients["patient"]),
+        )
+
+
+def tell_left_out(left_out: Sequence[Mapping[str, str]]) -> None:
+    reasons = Counter(row["reason"].rpartition(": ")[2] for row in left_out)
+    if reasons:
+        _log.warning(
+            "Patients left out: %s.",
+            "; ".join(f"{reason} ({count})" for reason, count in reasons.items()),
+        )
