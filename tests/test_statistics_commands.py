@@ -85,6 +85,10 @@ def test_a_constant_score_still_gets_a_report_with_the_same_keys(cli, tmp_path):
         )
         for name in ("flat", "good")
     )
+    again = cli(
+        "survival-stats", tmp_path / "t.csv", "--score", "good", "-o", tmp_path / "flat", status=2
+    )
+    assert "--overwrite" in again["error"]
     assert flat.keys() == good.keys()
     assert (flat["c_index"], flat["hazard_ratio_per_sd"]) == (0.5, None)
     assert "not estimable" in (tmp_path / "flat/report.html").read_text()

@@ -134,7 +134,9 @@ class RunFolder:
         earlier = _stored_settings(self.path)
         if earlier != self._settings:
             records = {path: _read(path) for path in self._state.glob("records/*/*.json")}
-            has_results = any(r.fingerprint and r.result.status == "ok" for r in records.values())
+            # A run whose items all failed has nothing to protect, whatever its summary says.
+            items = [record for path, record in records.items() if path.parent.name != "summary"]
+            has_results = any(record.result.status == "ok" for record in items or records.values())
             if has_results and not self._overwrite:
                 name = next(
                     k for k in self._settings | earlier if earlier.get(k) != self._settings.get(k)

@@ -52,7 +52,9 @@ def load_encoder(
 def _entry(name: str) -> EncoderEntry | None:
     """By its name or its repository, where the published settings are needed to load it right."""
     wanted = name.lower().removeprefix("hf-hub:")
-    by_repository = (e for e in ENCODERS.values() if (e.repository or "").lower() == wanted)
+    by_repository = (
+        e for e in ENCODERS.values() if e.repository and e.repository.lower() == wanted
+    )
     return ENCODERS.get(wanted) or next(by_repository, None)
 
 

@@ -68,8 +68,8 @@ def tell_understood(outcomes: Outcomes) -> str:
     said = outcomes.understood()
     unit = f" in {said['time_unit']}" if said["time_unit"] else ""
     sentence = (
-        f"{outcomes.rows.path.name} ({said['layout']}): patient from {said['patient']!r}, time from "
-        f"{said['time']!r}{unit}, event where {said['event']}. {outcomes}; "
+        f"{outcomes.rows.path.name} ({said['layout']}): patient from {said['patient']!r}, "
+        f"time from {said['time']!r}{unit}, event where {said['event']}. {outcomes}; "
         f"{outcomes.excluded_patients} more had no usable row."
     )
     _log.info("%s", sentence)
