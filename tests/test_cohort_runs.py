@@ -1,6 +1,7 @@
 """Real processes that are killed, run twice at once, or run out of disk."""
 
 import errno
+import shutil
 import subprocess
 import sys
 import time
@@ -163,3 +164,18 @@ def test_outlines_drawn_at_another_scale(cli, tmp_path):
     cli(*command)
     assert "misses the tissue" in pd.read_csv(tmp_path / "e/slides.csv")["message"][0]
     assert cli(*command, "--annotations-mpp", 0.25)["mf1"] == pytest.approx(1, abs=1e-3)
+
+
+def test_masks_among_the_slides_and_a_folder_that_has_moved(cli, slides, tmp_path):
+    shutil.copytree(slides, tmp_path / "here")
+    Image.new("L", (90, 90), 255).save(tmp_path / "here/0_mask.png")
+    assert (
+        cli("tile", tmp_path / "here", "--masks", tmp_path / "here", "-o", tmp_path / "out")[
+            "slides"
+        ]
+        == 10
+    )
+    written = (tmp_path / "out/3.h5").stat().st_mtime_ns
+    moved = (tmp_path / "here").rename(tmp_path / "there")
+    cli("tile", moved, "--masks", moved, "-o", tmp_path / "out")
+    assert (tmp_path / "out/3.h5").stat().st_mtime_ns == written

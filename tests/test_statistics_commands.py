@@ -63,6 +63,10 @@ def test_cohort_says_what_it_understood(cli, data):
         "cohort", data / "outcomes/gdc-coad.tsv", "--slides", data / "outcomes/../slides", status=2
     )
     assert "none of its patients" in result["error"]
+    both = cli(
+        "cohort", data / "outcomes/TCGA-CDR.xlsx", "--where", "type=COAD", "--where", "type=GBM"
+    )
+    assert both["patients"] == 458 + 596
     result = cli("cohort", data / "outcomes/gdc-coad.tsv")
     assert (result["patients"], result["events"], result["excluded"]) == (455, 102, 3)
     assert (result["understood"]["layout"], result["understood"]["time_unit"]) == ("GDC", "days")

@@ -39,6 +39,20 @@ def test_segmenting_and_evaluating_give_the_training_figure(cli, demo, tmp_path)
     )
 
 
+def test_predictions_never_pass_for_the_truth(cli, demo, tmp_path):
+    shutil.copytree(demo[0] / "tls", tmp_path / "project/tls")
+    for truth in ("project", "project/tls"):
+        cli(
+            "evaluate-tls",
+            tmp_path / "project/tls",
+            "--annotations",
+            tmp_path / truth,
+            "-o",
+            tmp_path / "e",
+            status=2,
+        )
+
+
 def test_another_tools_outlines_need_the_slides(cli, demo, tmp_path):
     outlines = demo[0] / "inputs/annotations"
     command = ("evaluate-tls", outlines, "--annotations", outlines, "-o", tmp_path)

@@ -67,3 +67,11 @@ def test_labels():
     for label, message in (("b", "'b'"), (None, "no class")):
         with pytest.raises(InputError, match=message):
             ClassRegions.from_outlines([Outline(label, square)], ["a"], square, "f")
+
+
+def test_an_outline_inside_another_keeps_its_class():
+    outlines = [Outline("gc", shapely.box(2, 2, 4, 4)), Outline("tls", shapely.box(0, 0, 10, 10))]
+    regions = ClassRegions.from_outlines(
+        outlines, ["gc", "tls"], shapely.box(0, 0, 20, 20), "f"
+    ).regions
+    assert [region.area for region in regions] == [4, 96]

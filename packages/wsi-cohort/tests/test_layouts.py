@@ -128,3 +128,23 @@ def test_normal_slides_go_and_frozen_ones_go_where_there_are_diagnostic_ones():
         *["frozen section"] * 2,
     ]
     assert list(unrepresentative_slides(slides[:3])) == slides[:1]
+
+
+def test_a_status_never_gets_another_endpoints_time(tmp_path):
+    path = save(
+        tmp_path,
+        LAYOUTS["TCGA-CDR"]
+        .replace("OS,", "vital,OS,")
+        .replace("\na,", "\na,dead,")
+        .replace("\nb,", "\nb,alive,"),
+    )
+    assert read_outcomes(path, OutcomeColumns(event="PFI")).patients["time"].tolist() == [1, 2]
+    with pytest.raises(InputError, match="--time"):
+        read_outcomes(path, OutcomeColumns(event="vital"))
+
+
+def test_training_patients_stay_out_when_the_risk_is_a_covariate(tmp_path):
+    path = save(
+        tmp_path, "patient,time,event,age,risk,in_training\na,1,1,50,1,True\nb,2,1,60,2,False"
+    )
+    assert read_scores(path, "age", adjust=["risk"]).patients["patient"].tolist() == ["b"]

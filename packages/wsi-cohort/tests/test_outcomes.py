@@ -49,7 +49,14 @@ def test_a_number_that_reads_two_ways_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "values"),
-    [("status", "01"), ("censored_event", "01"), ("event", "12"), ("event_free", "01")],
+    [
+        ("status", "01"),
+        ("censored_event", "01"),
+        ("event", "12"),
+        ("event_free", "01"),
+        ("0=dead 1=living", "01"),
+        ("DFS", ["no", "yes"]),
+    ],
 )
 def test_a_coding_that_reads_two_ways_needs_the_event_value(tmp_path, name, values):
     text = f"patient,time,{name}\na,1,{values[0]}\nb,2,{values[1]}\n"
@@ -81,3 +88,24 @@ def test_written_text_never_starts_a_formula_and_reads_back(tmp_path_factory, na
     assert not saved["patient"].str.match(r"[=+\-@]").any()
     assert (saved["risk"] == -1.5).all()
     assert read_table(path, {"patient"}.issubset).text("patient").tolist() == names
+
+
+def test_other_values_are_never_censored_unasked(tmp_path):
+    text = "patient,time,event\na,1,Dead\nb,1,Deceased\nc,1,Alive\nd,1,Lost\n"
+    with pytest.raises(InputError, match="--censored-value"):
+        read(tmp_path, text, event_value="Dead")
+    assert (
+        str(read(tmp_path, text, event_value="Dead", censored_value=["Alive"]))
+        == "2 events of 3 patients"
+    )
+
+
+def test_a_word_beats_the_code_before_it(tmp_path):
+    assert list(
+        read(tmp_path, "patient,time,event\na,1,0:Dead\nb,1,1:Alive").patients["event"]
+    ) == [1, 0]
+
+
+def test_a_stray_quote_is_refused(tmp_path):
+    with pytest.raises(InputError, match="row 2 swallows"):
+        read(tmp_path, 'patient,time,event,note\na,1,1,"see\nb,2,0,x\nc,3,1,y\n')

@@ -77,6 +77,44 @@ def test_the_old_result_of_an_item_that_now_fails_is_kept_apart(tmp_path):
     assert files(tmp_path) == {"set-aside/1/a.geojson": "1"}
 
 
+def test_a_result_comes_back_with_its_slide(tmp_path):
+    run(tmp_path, {"a": "1"})
+    run(tmp_path, {"a": "bad"})
+    assert run(tmp_path, {"a": "1"}) == (["ok"], [])
+    assert files(tmp_path) == {"a.geojson": "1"}
+
+
+def test_another_commands_results_are_never_overwritten(tmp_path):
+    run(tmp_path, {"a": "1"})
+    with (
+        pytest.raises(InputError, match="results of test"),
+        RunFolder(tmp_path, "other", {}, overwrite=True),
+    ):
+        pass
+    assert files(tmp_path) == {"a.geojson": "1"}
+
+
+def test_a_namesake_or_other_weights_set_the_old_result_aside(tmp_path):
+    def work(text, staging):
+        (staging / f"{text[0]}.geojson").write_text(text)
+        return Result()
+
+    for version, origin, texts in (("v1", tmp_path, ["a1", "b1"]), ("v2", tmp_path.parent, ["a2"])):
+        with RunFolder(tmp_path, "test", {}) as folder:
+            run_items(
+                folder,
+                "slides",
+                [Item(t[0], t, t, str(origin)) for t in texts],
+                work,
+                version=version,
+            )
+    assert files(tmp_path) == {
+        "a.geojson": "a2",
+        "set-aside/1/a.geojson": "a1",
+        "set-aside/1/b.geojson": "b1",
+    }
+
+
 def test_a_folder_of_the_users_own_files_is_refused(tmp_path):
     (tmp_path / "slides.csv").write_text("mine")
     with pytest.raises(InputError, match=r"slides\.csv"):

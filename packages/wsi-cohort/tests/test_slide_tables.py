@@ -59,7 +59,8 @@ def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
     ]
 
 
-def test_a_patient_has_one_spelling(tmp_path):
+def test_a_patient_and_a_site_have_one_spelling(tmp_path):
+    assert {e.site for e in table(tmp_path, "path,site\na.svs,Bern\nb.svs,BERN\n")} == {"Bern"}
     assert {e.patient for e in table(tmp_path, "path,patient\na.svs,P1\nb.svs,p1\n")} == {"P1"}
 
 

@@ -155,6 +155,7 @@ def test_hazards_that_cross_are_flagged():
         {"time": rng.weibull(np.where(group, 0.5, 3)), "event": 1, "score": group}
     )
     assert analyse(crossing, QUICK).per_sd.proportional_p < 1e-6
+    assert analyse(crossing.assign(fold=np.arange(400) % 5), QUICK).per_sd.proportional_p < 1e-6
     assert analyse(cohort()[0], QUICK).per_sd.proportional_p > 0.01
 
 
@@ -213,3 +214,13 @@ def test_bad_covariates_are_named_and_the_rest_is_estimated():
     assert notes == {"years": "it repeats age", "stage: 0": "no events among its 7 patients"}
     assert (adjusted.missing["age"], adjusted.fit.patients) == (5, 188)
     assert adjusted.fit.terms[0].hazard_ratio.lower > 1
+
+
+def test_no_adjustment_is_claimed_that_was_not_made():
+    result = analyse(
+        cohort()[0],
+        QUICK,
+        pd.DataFrame({"site": [f"s{i % 25}" for i in range(200)], "grade": np.nan}),
+    )
+    assert [term.note.split()[-1] for term in result.adjusted.fit.terms] == ["for", "strata", "it"]
+    assert "adjusted" not in methods_paragraph(result)

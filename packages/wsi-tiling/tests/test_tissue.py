@@ -35,7 +35,7 @@ def test_ink_goes_and_pale_tissue_and_a_purple_spot_stay(tmp_path, ink):
     assert tissue.ink_mm2 == pytest.approx(stroke.sum() * 64e-6, rel=0.2)
 
 
-@pytest.mark.parametrize("glass", [GLASS, (228, 222, 228), (255, 255, 255)])
+@pytest.mark.parametrize("glass", [GLASS, (228, 222, 228), (242, 228, 242), (255, 255, 255)])
 def test_dark_faint_and_fatty_sections_are_all_kept(tmp_path, glass):
     image = cv2.circle(cv2.circle(canvas(), (150, 150), 100, DARK, -1), (600, 150), 100, PALE, -1)
     image[400:700:12, 200:500] = image[400:700, 200:500:12] = (240, 232, 238)
@@ -133,3 +133,15 @@ def test_real_tissue_types(data, tmp_path, kind, least, most):
         ]
     )
     assert least <= tissue_of(tmp_path, mosaic, 1.485).mask.mean() <= most
+
+
+@pytest.mark.parametrize("kind", ["stroma", "debris"])
+def test_the_reddest_real_tissue_is_not_ink(data, tmp_path, kind):
+    files = sorted(data.glob(f"kather2016/{kind}/s01_*.jpg")) * 7
+    mosaic = np.vstack(
+        [
+            np.hstack([np.asarray(Image.open(f).reduce(3)) for f in files[row:100:10]])
+            for row in range(10)
+        ]
+    )
+    assert tissue_of(tmp_path, mosaic, 1.485).mask.mean() > 0.97

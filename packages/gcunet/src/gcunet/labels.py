@@ -10,6 +10,7 @@ from shapely.geometry.base import BaseGeometry
 from wsi_core import InputError
 from wsi_tiling import Outline
 from wsi_tiling.masks import repair
+from wsi_tiling.outlines.outline import IGNORED
 
 BACKGROUND = "BG"
 CANDIDATE = "lymphoid-aggregate"
@@ -22,7 +23,6 @@ _KNOWN = {
     CANDIDATE: (255, 200, 0),
 }
 _OTHER_COLOURS = ((0, 200, 220), (255, 200, 0), (120, 230, 0), (255, 110, 0), (20, 20, 20))
-_IGNORED = ("ignore", "ignore*")
 
 
 def class_colours(classes: Iterable[str]) -> dict[str, tuple[int, int, int]]:
@@ -34,7 +34,7 @@ def classes_in(labels: Iterable[str | None]) -> tuple[str, ...]:
     """The distinct labels, whatever their letter case: maturities in order, then the rest."""
     found = {label.casefold(): label for label in sorted(filter(None, labels))}
     known = [name for name in _KNOWN if found.pop(name.casefold(), None)]
-    return (*known, *(found[key] for key in sorted(found) if key not in _IGNORED))
+    return (*known, *(found[key] for key in sorted(found) if key not in IGNORED))
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,24 @@ class ClassRegions:
     def from_outlines(
         cls, outlines: Sequence[Outline], classes: Sequence[str], area: BaseGeometry, source: object
     ) -> "ClassRegions":
-        """Where classes overlap the later one wins. Outlines of class `Ignore` leave the area."""
+        """An outline inside another wins; in other overlaps the later class does.
+
+        Outlines of class `Ignore` leave the area.
+        """
         shapes: dict[str, list[BaseGeometry]] = {name.casefold(): [] for name in classes}
+        tree = shapely.STRtree([outline.geometry for outline in outlines])
         for outline in outlines:
             label = (outline.label or "").casefold()
-            if label in _IGNORED:
+            if outline.is_ignored:
                 area = repair(area.difference(outline.geometry))
             elif label in shapes:
-                shapes[label].append(outline.geometry)
+                inner = tree.geometries[tree.query(outline.geometry, "contains")]
+                inner = inner[shapely.area(inner) < outline.geometry.area]
+                shapes[label].append(
+                    outline.geometry.difference(shapely.union_all(inner))
+                    if len(inner)
+                    else outline.geometry
+                )
             else:
                 kind = f"the class {outline.label!r}" if outline.label else "no class"
                 remedy = f"Give it one of the classes ({', '.join(classes)}), or Ignore."

@@ -140,11 +140,17 @@ def read_folds(path: str | Path, patients: pd.DataFrame, seed: int = 0) -> Folds
     for name in patients["patient"][given.isna().to_numpy()]:
         raise InputError(path, f"patient {name} has no fold", "Give every patient one.")
     labels = sorted(set(given), key=lambda label: (len(label), label))
+    if {"train", "training", "test", "val", "validation"} & set(labels):
+        cause = "it names training and test sets, but every fold is held out in turn"
+        raise InputError(path, cause, "Number the folds; keep a test set for predict-survival.")
     outer, event = given.map(labels.index).to_numpy(np.int64) + 1, patients["event"].to_numpy(bool)
     if len(labels) < 2 or _fewest_events(outer, event, len(labels)) < MIN_EVENTS:
         cause = f"each of two or more folds needs {MIN_EVENTS} events"
         raise InputError(path, cause, "Make fewer folds, or even them out.")
     shared = int((pd.Series(outer).groupby(patients["site"].to_numpy()).nunique() > 1).sum())
-    reason = f"The {len(labels)} folds were given by the user; no patient was in two"
+    reason = f"The {len(labels)} folds were given by the user"
+    if labels != [str(number) for number in range(1, len(labels) + 1)]:
+        reason += f" ({', '.join(labels)}, numbered here from 1)"
+    reason += "; no patient was in two"
     reason += f", but {shared} sites were." if shared else "."
     return Folds(outer, _inner(outer, event, None, seed), "given", reason)

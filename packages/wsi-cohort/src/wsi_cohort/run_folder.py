@@ -5,7 +5,7 @@ import itertools
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -57,6 +57,10 @@ class _Record(BaseModel):
     fingerprint: str = ""
     result: Result = Result(status="failed")
     files: dict[str, _Stamp] = {}
+    shelved: dict[str, str] = {}
+    """Where files are while they are set aside."""
+    origin: str = ""
+    version: str = ""
 
 
 def _sha256(path: Path) -> str:
@@ -137,6 +141,10 @@ class RunFolder:
             # A run whose items all failed has nothing to protect, whatever its summary says.
             items = [record for path, record in records.items() if path.parent.name != "summary"]
             has_results = any(record.result.status == "ok" for record in items or records.values())
+            if has_results and earlier.get("command") != self._settings["command"]:
+                # Not even with --overwrite: these results may be this very run's input.
+                cause = f"it holds the results of {earlier.get('command')}"
+                raise InputError(self.path, cause, "Choose another folder with -o.")
             if has_results and not self._overwrite:
                 name = next(
                     k for k in self._settings | earlier if earlier.get(k) != self._settings.get(k)
@@ -155,33 +163,76 @@ class RunFolder:
 
     def finished(self, stage: str, key: str, inputs: str) -> Result | None:
         """The item's result, if it is whole and was made from the same inputs."""
-        record = _read(self._record_path(stage, key))
-        is_current = record.fingerprint == inputs and record.result.status != "failed"
-        is_whole = all(stamp.matches(self.path / name) for name, stamp in record.files.items())
-        return record.result if is_current and is_whole else None
+        path = self._record_path(stage, key)
+        record = _read(path)
+        if record.fingerprint != inputs or record.result.status == "failed":
+            return None
+        places = {name: self.path / record.shelved.get(name, name) for name in record.files}
+        if not all(stamp.matches(places[name]) for name, stamp in record.files.items()):
+            return None
+        if record.shelved:
+            for name in record.shelved:
+                self._make_room(name, None)
+                places[name].rename(self.path / name)
+            atomic_write(path, record.model_copy(update={"shelved": {}}).model_dump_json())
+        return record.result
 
     def new_staging(self) -> Path:
         """An empty private folder, laid out like this one, for an item's files."""
         (self._state / "staging").mkdir(exist_ok=True)
         return Path(tempfile.mkdtemp(dir=self._state / "staging"))
 
-    def commit(self, stage: str, key: str, inputs: str, result: Result, staging: Path) -> None:
-        """Move an item's files into place, and then record it as done."""
+    def commit(
+        self,
+        stage: str,
+        key: str,
+        inputs: str,
+        result: Result,
+        staging: Path,
+        *,
+        origin: str = "",
+        version: str = "",
+    ) -> None:
+        """Move an item's files into place, and then record it as done.
+
+        `origin` is the file that it was made from, and `version` the weights that made it.
+        """
         record_path = self._record_path(stage, key)
-        earlier = _read(record_path).files
-        made = [] if result.status == "failed" else [p for p in staging.rglob("*") if p.is_file()]
-        files = {path.relative_to(staging).as_posix(): _Stamp.of(path) for path in made}
-        for name in earlier.keys() - files.keys():
-            # A slide that fails today may only be on a disk that is not mounted.
-            self._make_room(name, earlier[name] if result.status != "failed" else None)
-        for name, stamp in files.items():
-            if not stamp.matches(self.path / name):
-                self._make_room(name, earlier.get(name))
-            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-            (staging / name).replace(self.path / name)
-        record = _Record(fingerprint=inputs, result=result, files=files)
-        atomic_write(record_path, record.model_dump_json())
+        earlier = _read(record_path)
+        if result.status == "failed" and earlier.result.status != "failed":
+            # The slide may only be on a disk that is not mounted today.
+            self._shelve(record_path)
+        else:
+            # Another slide of the same name may not cost the first one its result.
+            is_namesake = earlier.origin not in ("", origin) and Path(earlier.origin).exists()
+            ours = {} if is_namesake else earlier.files
+            made = (
+                [] if result.status == "failed" else [p for p in staging.rglob("*") if p.is_file()]
+            )
+            files = {path.relative_to(staging).as_posix(): _Stamp.of(path) for path in made}
+            for name in earlier.files.keys() - files.keys():
+                self._make_room(name, ours.get(name))
+            for name, stamp in files.items():
+                if not stamp.matches(self.path / name):
+                    self._make_room(name, ours.get(name))
+                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                (staging / name).replace(self.path / name)
+            record = _Record(
+                fingerprint=inputs, result=result, files=files, origin=origin, version=version
+            )
+            atomic_write(record_path, record.model_dump_json())
         shutil.rmtree(staging)
+
+    def others(self, stage: str, keys: Container[str], version: str) -> list[str]:
+        """Items of earlier runs whose files stay. Those that other weights made are set aside."""
+        staying = []
+        for path in sorted((self._state / "records" / stage).glob("*.json")):
+            if path.stem not in keys and (record := _read(path)).files and not record.shelved:
+                if record.version != version:
+                    self._shelve(path)
+                elif any(not name.startswith(STATE) for name in record.files):
+                    staying.append(path.stem)
+        return staying
 
     @contextmanager
     def summary(self) -> Iterator[Path]:
@@ -193,18 +244,28 @@ class RunFolder:
     def _record_path(self, stage: str, key: str) -> Path:
         return self._state / "records" / stage / f"{key}.json"
 
-    def _make_room(self, name: str, ours: _Stamp | None) -> None:
+    def _shelve(self, record_path: Path) -> None:
+        """Take an item's files out of the results, until its inputs are as they were."""
+        record = _read(record_path)
+        for name in record.files:
+            if not name.startswith(STATE) and (place := self._make_room(name, None)):
+                record.shelved[name] = place.relative_to(self.path).as_posix()
+        atomic_write(record_path, record.model_dump_json())
+
+    def _make_room(self, name: str, ours: _Stamp | None) -> Path | None:
+        """Delete the file if it is ours, or else set it aside and say where."""
         path = self.path / name
         if not path.exists() or not path.parent.resolve().is_relative_to(self.path.resolve()):
-            return
+            return None
         if name.startswith(STATE) or (ours and ours.matches(path)):
             path.unlink()
-            return
+            return None
         places = (self.path / SET_ASIDE / str(number) / name for number in itertools.count(1))
         place = next(place for place in places if not place.exists())
         place.parent.mkdir(parents=True, exist_ok=True)
         path.rename(place)
         self.set_aside.append(place)
+        return place
 
 
 def _stored_settings(folder: Path) -> dict[str, Any]:

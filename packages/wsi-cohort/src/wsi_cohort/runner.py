@@ -23,6 +23,8 @@ class Item(Generic[Payload]):
     """A `fingerprint` of all that the result depends on, apart from the run's settings.
     None for work so quick that every run does it again."""
     payload: Payload
+    origin: str = ""
+    """The file that it is made from, where two of one name could be mistaken."""
 
 
 def run_items(
@@ -33,16 +35,21 @@ def run_items(
     *,
     executor: Executor | None = None,
     keep_going: bool = True,
+    version: str = "",
     progress: Progress = no_progress,
 ) -> list[Result]:
     """Results in the order of `items`. `work(payload, staging)` writes its files into `staging`.
 
     Without an executor the items run here, one by one. With `keep_going`, an item that raises
-    is marked failed, and is tried again by the next run.
+    is marked failed, and is tried again by the next run. `version` stands for the weights that
+    `work` uses, so that results of other weights do not stay beside these.
     """
     known = ((i.key, folder.finished(stage, i.key, i.inputs)) for i in items if i.inputs)
     results = {key: result for key, result in known if result is not None}
     pending = [item for item in items if item.key not in results]
+    if others := folder.others(stage, {item.key for item in items}, version):
+        names = ", ".join(others[:5]) + ", ..." * (len(others) > 5)
+        _log.warning("%s also holds results that are not of this run: %s", folder.path, names)
     if results:
         _log.info("%s: %d of %d already done", stage.capitalize(), len(results), len(items))
 
@@ -65,7 +72,9 @@ def run_items(
 
     progress(stage.capitalize(), len(results), len(items))
     for item, staging, result in completed():
-        folder.commit(stage, item.key, item.inputs or "", result, staging)
+        folder.commit(
+            stage, item.key, item.inputs or "", result, staging, origin=item.origin, version=version
+        )
         results[item.key] = result
         progress(stage.capitalize(), len(results), len(items))
     return [results[item.key] for item in items]

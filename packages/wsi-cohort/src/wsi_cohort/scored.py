@@ -43,18 +43,26 @@ def read_scores(
     left_out = excluded_patients(outcomes)
     if clinical:
         own = read_table(path, lambda names: bool(find_column(names, score) and len(names) > 1))
-        patient = patient_column(list(own.cells.columns)) or outcomes.layout.patient
+        patient = outcomes.layout.patient
+        # The clinical table's own column, if both have it; "patient" in tables of ours.
+        if not (own.has(patient) and columns and columns.patient):
+            patient = patient_column(list(own.cells.columns)) or patient
         tables.insert(0, (own, patient))
         names = {patient_key(name): name for name in own.text(patient) if name}
         left_out = [row for row in left_out if patient_key(row["patient"]) in names]
         left_out += unmatched(names, outcomes, "a score")
 
     def column(name: str) -> pd.Series:
-        for table, patient in tables:
-            if found := resolve(table, name):
-                values = per_patient(table, patient, found, merge_stages=merge_stages)
-                return values.reindex(outcomes.patients.index)
-        return tables[0][0].text(name)  # Raises the error that lists the columns.
+        found = [
+            per_patient(table, patient, own, merge_stages=merge_stages).reindex(
+                outcomes.patients.index
+            )
+            for table, patient in tables
+            if (own := resolve(table, name))
+        ]
+        if not found:
+            raise InputError(path, f"it has no column {name!r}", tables[-1][0].list_columns())
+        return next((values for values in found if values.notna().any()), found[0])
 
     patients, scores = outcomes.patients.copy(), tables[0][0]
     needed = {
@@ -70,24 +78,26 @@ def read_scores(
         if name:
             patients[role] = column(name)
             if role in ("score", "other") and not pd.api.types.is_numeric_dtype(patients[role]):
-                raise InputError(path, f"{name!r} does not hold numbers", "Name a numeric score.")
+                words = patients[role][
+                    pd.to_numeric(patients[role], errors="coerce").isna()
+                ].dropna()
+                cause = f"{name!r} holds text, such as {next(iter(words), '')!r}"
+                raise InputError(path, cause, "Name a column of plain numbers.")
             lacking = keep & patients[role].isna()
             left_out += [
                 {"patient": p, "reason": f"has no single {name}"}
                 for p in patients["patient"][lacking]
             ]
             keep &= ~lacking
-    if column_key(score) in _OUR_RISKS:
-        if scores.has("risk_group"):
-            patients["group"] = column("risk_group").astype(object).str.casefold()
-        if scores.has("in_training"):
-            seen = keep & column("in_training").astype(str).str.casefold().isin(
-                ("true", "1", "1.0")
-            )
-            left_out += [
-                {"patient": p, "reason": "trained the model"} for p in patients["patient"][seen]
-            ]
-            keep &= ~seen
+    if column_key(score) in _OUR_RISKS and all(map(scores.has, (*_OUR_RISKS, "risk_group"))):
+        patients["group"] = column("risk_group").astype(object).str.casefold()
+    uses_risk = any(column_key(name) in _OUR_RISKS for name in (score, compare or "", *adjust))
+    if uses_risk and scores.has("in_training"):
+        seen = keep & column("in_training").astype(str).str.casefold().isin(("true", "1", "1.0"))
+        left_out += [
+            {"patient": p, "reason": "trained the model"} for p in patients["patient"][seen]
+        ]
+        keep &= ~seen
     if not keep.any():
         cause = f"no patient is left who has an outcome and {score!r}"
         first = left_out[-1]

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -74,6 +75,8 @@ def find_slides(
     # Letter case is ignored, since results named "a" and "A" are one file on macOS and Windows.
     seen: dict[str, SlideEntry] = {}
     for entry in entries:
+        if re.search("[\ud800-\udfff]", str(entry.path.absolute())):
+            raise InputError(ascii(str(entry.path)), "its name is not valid UTF-8", "Rename it.")
         if (twin := seen.setdefault(entry.slide.casefold(), entry)) is not entry:
             cause = f"it has the same id ({entry.slide}) as {twin.path}"
             raise InputError(entry.path, cause, "Rename one, or leave it out.")
@@ -81,18 +84,26 @@ def find_slides(
 
 
 def unify_patients(entries: Sequence[SlideEntry]) -> list[SlideEntry]:
-    """Give each patient one spelling, so that "p1" and "P1" never fall on two sides of a split."""
-    spellings = {patient_key(entry.patient): entry.patient for entry in reversed(entries)}
-    return [
-        entry
-        if spellings[patient_key(entry.patient)] == entry.patient
-        else replace(entry, stated_patient=spellings[patient_key(entry.patient)])
-        for entry in entries
-    ]
+    """Give each patient and site one spelling, so that "p1" and "P1" are never split apart."""
+    patients = {patient_key(entry.patient): entry.patient for entry in reversed(entries)}
+    sites = {entry.site.casefold(): entry.site for entry in reversed(entries) if entry.site}
+    unified = []
+    for entry in entries:
+        if (patient := patients[patient_key(entry.patient)]) != entry.patient:
+            entry = replace(entry, stated_patient=patient)
+        if entry.site and (site := sites[entry.site.casefold()]) != entry.site:
+            entry = replace(entry, stated_site=site)
+        unified.append(entry)
+    return unified
 
 
-def search(path: Path, suffixes: Sequence[str], exclude: Path | None = None) -> Iterator[Path]:
-    """`path` if it is a file, or else the matching files below it, to any depth."""
+def search(
+    path: Path, suffixes: Sequence[str], exclude: Path | None = None, *, into_results: bool = True
+) -> Iterator[Path]:
+    """`path` if it is a file, or else the matching files below it, to any depth.
+
+    Without `into_results`, subfolders that our own runs wrote are passed over.
+    """
     if not path.exists():
         raise InputError(path, "there is no such file or folder", "Check the path.")
     # Some formats are folders: a Zarr store, or a table inside one.
@@ -103,8 +114,14 @@ def search(path: Path, suffixes: Sequence[str], exclude: Path | None = None) -> 
     for place, subfolders, files in os.walk(path, followlinks=True):
         folder = Path(place)
         is_our_drawing = folder.name == HEATMAPS and (folder.parent / STATE).is_dir()
+        is_result = folder != path and (folder / STATE).is_dir()
         is_mirax_data = "Slidedat.ini" in files
-        if folder.resolve() in visited or is_our_drawing or is_mirax_data:
+        if (
+            folder.resolve() in visited
+            or is_our_drawing
+            or is_mirax_data
+            or (is_result and not into_results)
+        ):
             subfolders.clear()
             continue
         visited.add(folder.resolve())

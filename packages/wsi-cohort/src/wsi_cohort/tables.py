@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import charset_normalizer
 import pandas as pd
@@ -64,6 +65,9 @@ class Table:
     cells: pd.DataFrame
     """Text, trimmed, indexed by the row number that a spreadsheet shows."""
     separator: str | None = None
+    sheet: str | None = None
+    other_sheets: tuple[str, ...] = ()
+    """Those that have such a header too."""
 
     def has(self, name: str) -> bool:
         return find_column(list(self.cells.columns), name) is not None
@@ -100,11 +104,12 @@ class Table:
 
     def numbers(self, name: str) -> pd.Series:
         """A column of numbers with a decimal point or comma; NaN for any other cell."""
-        text = self.text(name).str.replace("−", "-")
+        text = self.text(name).str.normalize("NFKC").str.replace("−", "-")
         text = text.str.replace(r"(?<=\d)[\s'’](?=\d{3}(?!\d))", "", regex=True)  # noqa: RUF001
         dots = text.where(text.str.fullmatch(_DOT_DECIMAL), "nan").str.replace(",", "")
         commas = text.where(text.str.fullmatch(_COMMA_DECIMAL), "nan").str.replace(".", "")
         dots, commas = dots.astype(float), commas.str.replace(",", ".").astype(float)
+        dots, commas = (numbers.where(numbers.abs() < float("inf")) for numbers in (dots, commas))
         either = dots.fillna(commas)
         if commas.count() == either.count() > dots.count():
             return commas
@@ -120,6 +125,12 @@ class Table:
         return either
 
 
+class _Reading(NamedTuple):
+    rows: list[list[str]]
+    separator: str | None = None
+    sheet: str | None = None
+
+
 def read_table(path: str | Path, is_header: Callable[[Collection[str]], bool]) -> Table:
     """Read CSV, TSV or xlsx from the first row whose column keys satisfy `is_header`.
 
@@ -127,29 +138,37 @@ def read_table(path: str | Path, is_header: Callable[[Collection[str]], bool]) -
     """
     path = Path(path)
     candidates = [
-        (is_header({column_key(cell) for cell in row}), sum(map(bool, row)), index, rows, separator)
-        for rows, separator in _readings(path)
-        for index, row in enumerate(rows[:_HEADER_WITHIN_ROWS])
+        (reading, index, row)
+        for reading in _readings(path)
+        for index, row in enumerate(reading.rows[:_HEADER_WITHIN_ROWS])
         if any(row)
     ]
     if not candidates:
         raise InputError(path, "this table is empty", "Give one with a header and rows.")
-    _, _, start, rows, separator = max(candidates, key=lambda candidate: candidate[:2])
-    header = rows[start]
+    headers = [found for found in candidates if is_header(set(map(column_key, found[2])))]
+    sheets = list(dict.fromkeys(reading.sheet for reading, _, _ in headers))
+    in_first_sheet = [found for found in headers if found[0].sheet == sheets[0]]
+    (rows, separator, sheet), start, header = max(
+        in_first_sheet or candidates, key=lambda found: sum(map(bool, found[2]))
+    )
     body = {
-        number: [*row, *[""] * len(header)][: len(header)]
+        number: row
         for number, row in enumerate(rows[start + 1 :], start + 2)
         if any(row) and row != header
     }
-    for number in body:
-        if separator and any(rows[number - 1][len(header) :]):
+    for number, row in body.items() if separator else ():
+        if any(row[len(header) :]):
             cause = f"row {number} has more cells than the header"
             raise InputError(path, cause, f"Put quotes around cells that hold {separator!r}.")
-    cells = pd.DataFrame(list(body.values()), index=list(body), columns=header, dtype=object)
-    return Table(path, cells, separator)
+        if any("\n" in cell and cell.count(str(separator)) >= len(header) - 1 for cell in row):
+            cause = f"a quotation mark in row {number} swallows the rows after it"
+            raise InputError(path, cause, "Close or remove it.")
+    padded = [[*row, *[""] * len(header)][: len(header)] for row in body.values()]
+    cells = pd.DataFrame(padded, index=list(body), columns=header, dtype=object)
+    return Table(path, cells, separator, sheet, tuple(filter(None, sheets[1:])))
 
 
-def _readings(path: Path) -> list[tuple[list[list[str]], str | None]]:
+def _readings(path: Path) -> list[_Reading]:
     """The rows of each sheet, or of the text split at each separator that it holds."""
     if not path.is_file():
         raise InputError(path, "there is no such file", "Check the path.")
@@ -159,21 +178,17 @@ def _readings(path: Path) -> list[tuple[list[list[str]], str | None]]:
                 _limit(path, sum(member.file_size for member in archive.infolist()))
             sheets = pd.read_excel(
                 path, None, header=None, dtype=str, na_filter=False, engine="calamine"
-            ).values()
-            return [([_clean(row) for row in sheet.to_numpy()], None) for sheet in sheets]
+            )
+            return [
+                _Reading(list(map(_clean, sheet.to_numpy())), sheet=name)
+                for name, sheet in sheets.items()
+            ]
         _limit(path, path.stat().st_size)
-        text = str(
-            charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1).best() or ""
-        )
+        decoded = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1).best()
+        lines = io.StringIO(text := str(decoded or ""), newline="").readlines()
         return [
-            (
-                [
-                    _clean(row)
-                    for row in csv.reader(
-                        io.StringIO(text, newline=""), delimiter=mark, skipinitialspace=True
-                    )
-                ],
-                mark,
+            _Reading(
+                list(map(_clean, csv.reader(lines, delimiter=mark, skipinitialspace=True))), mark
             )
             for mark in [mark for mark in ",;\t|" if mark in text] or ","
         ]

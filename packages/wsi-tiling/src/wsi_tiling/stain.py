@@ -46,6 +46,13 @@ def densities(overview: Pixels) -> Densities:
     glass = (255, 255, 255) if white > 0.02 * len(sample) else _USUAL_GLASS
     if len(clear) > max(0.02 * len(sample), 0.1 * white):
         glass = tuple(np.quantile(clear, 0.6, axis=0))
+    # Tinted glass has the colour of pale tissue, but is wide and has no texture at all.
+    is_flat = cv2.morphologyEx(overview[..., 1].copy(), cv2.MORPH_GRADIENT, np.ones((5, 5))) <= 5
+    tinted = sample[
+        is_flat[::3, ::3].ravel() & (darkest > 190) & (darkest < 255) & (brightest - darkest <= 30)
+    ]
+    if len(tinted) > max(0.2 * len(sample), 2 * len(clear)):
+        glass = tuple(np.median(tinted, axis=0))
     light = np.arange(256) + _STRAY_LIGHT
     tables = (
         np.log((level + _STRAY_LIGHT) / light).clip(min=0).astype(np.float32) for level in glass
@@ -109,11 +116,12 @@ def find_ink(density: Densities, pixel_um: float) -> Mask:
         sure=(green > 1.5) & (red < 0.2 * green) & (blue > 0.8 * green),
         likely=(green > 0.45) & (red < 0.28 * green) & (blue > 0.62 * green),
     )
-    # A smudge of red ink has the colour of blood, but none of its grain.
+    # A smudge of red ink has the colour of blood, but none of its grain. Even so, it counts
+    # only on a slide that has red ink.
     grain = cv2.blur(np.abs(density.green - cv2.blur(density.green, (3, 3))), (5, 5))
     is_smudge = (green > 0.4) & (red < 0.28 * green) & (blue > 0.75 * green) & (grain < 0.1 * green)
     return _morph(
-        dark | scarlet | _morph(is_smudge, cv2.MORPH_OPEN, 40, pixel_um),
+        dark | scarlet | _morph(is_smudge & scarlet.any(), cv2.MORPH_OPEN, 40, pixel_um),
         cv2.MORPH_DILATE,
         40,
         pixel_um,

@@ -1,6 +1,7 @@
 """What a status column says. A coding that could be read either way is never guessed."""
 
 import re
+from collections.abc import Sequence
 
 import pandas as pd
 
@@ -10,40 +11,75 @@ from wsi_core import InputError
 ENDPOINTS = ("os", "dss", "pfi", "dfi", "pfs", "dfs")
 _HAPPENED = {"dead", "deceased", "died", "dead with tumor", "recurred/progressed", "progression"}
 _CENSORED = {"alive", "living", "censored", "alive or dead tumor free", "diseasefree"}
-_YES, _NO = {"1", "true", "yes"}, {"0", "false", "no"}
 _SAYS_EVENT = r"event|dead|death|died|deceased"
-_NEGATION = r"censor|free|alive|without|(^|[^a-z])(no|not|non)([^a-z]|$)"
+_NEGATION = r"censor|free|alive|living|surviv|=|without|(^|[^a-z])(no|not|non)([^a-z]|$)"
 
 
 def read_events(
-    table: Table, name: str, event_value: str | None, one_is_event: bool | None
+    table: Table,
+    name: str,
+    event_value: str | None,
+    censored_values: Sequence[str],
+    one_is_event: bool | None,
 ) -> tuple[pd.Series, str]:
-    """1, 0 or NaN for each row, and the values that were taken as the event.
+    """1, 0 or NaN for each row, and which values were taken as which.
 
     `one_is_event` is what the table's layout says of 0 and 1, if it says anything.
     """
     text = _plain(table.values(name))
     values = set(text.dropna())
     shown = ", ".join(sorted(values)[:8])
+    happened, censored = _recognised(values, column_key(name), one_is_event)
     if event_value is not None:
-        happened = set(_plain(pd.Series([event_value], dtype=object)))
-        if not happened <= values:
+        given = set(_plain(pd.Series([event_value], dtype=object)))
+        if not given <= values:
             cause = f"{name!r} never holds {event_value!r}"
             raise InputError(table.path, cause, f"Give --event-value one of: {shown}.")
-    else:
-        key = column_key(name)
-        if one_is_event is None and (
-            key in ENDPOINTS or (re.search(_SAYS_EVENT, key) and not re.search(_NEGATION, key))
-        ):
-            one_is_event = True
-        yes, no = {True: (_YES, _NO), False: (_NO, _YES), None: (set(), set())}[one_is_event]
-        # cBioPortal puts the code before the word.
-        happened = {value for value in values if value in _HAPPENED | yes or value.startswith("1:")}
-        censored = {value for value in values if value in _CENSORED | no or value.startswith("0:")}
-        if values != happened | censored:
-            cause = f"it is unclear which value of {name!r} means the event ({shown})"
-            raise InputError(table.path, cause, "Say which with --event-value.")
-    return text.isin(happened).astype(float).where(text.notna()), " or ".join(sorted(happened))
+        # "Dead" brings "Deceased" with it.
+        happened = happened if given <= happened else given
+        others = values - happened
+        censored = others if len(others) == 1 else censored - happened
+    if censored_values:
+        censored = set(_plain(pd.Series(censored_values, dtype=object))) - happened
+    elif event_value is None and values != happened | censored:
+        cause = f"it is unclear which value of {name!r} means the event ({shown})"
+        raise InputError(table.path, cause, "Say which with --event-value.")
+    elif values != happened | censored:
+        cause = (
+            f"it is unclear which values of {name!r} mean no event, and which are unknown ({shown})"
+        )
+        raise InputError(table.path, cause, "Name each of the first with --censored-value.")
+    told = " or ".join(sorted(happened)) or "(never)"
+    told += f" (censored: {', '.join(sorted(censored))})" if censored else ""
+    return text.isin(happened).astype(float).where(text.isin(happened | censored)), told
+
+
+def _recognised(values: set[str], key: str, one_is_event: bool | None) -> tuple[set[str], set[str]]:
+    """The values that plainly mean the event, and those that plainly mean none."""
+    yes, no = {"1"}, {"0"}
+    if re.search(_SAYS_EVENT, key) and not re.search(_NEGATION, key):
+        yes, no = yes | {"true", "yes"}, no | {"false", "no"}
+    elif one_is_event is False:
+        yes, no = no, yes
+    elif one_is_event is None and key not in ENDPOINTS:
+        yes, no = set(), set()
+    # cBioPortal puts a code before the word. Where the word is known, it decides.
+    words = {value: re.sub(r"^[01]:\s*", "", value) for value in values}
+    happened = {
+        v
+        for v, word in words.items()
+        if word in _HAPPENED
+        or v in yes
+        or (one_is_event and v[:2] == "1:" and word not in _CENSORED)
+    }
+    censored = {
+        v
+        for v, word in words.items()
+        if word in _CENSORED
+        or v in no
+        or (one_is_event and v[:2] == "0:" and word not in _HAPPENED)
+    }
+    return happened, censored
 
 
 def _plain(text: pd.Series) -> pd.Series:

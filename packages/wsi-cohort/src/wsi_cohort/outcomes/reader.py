@@ -1,6 +1,6 @@
 """Each patient's time and event, with an account of how the table was understood."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -24,10 +24,12 @@ class OutcomeColumns:
     event: str | None = None
     event_value: str | None = None
     """What the event column holds for a patient who had the event."""
+    censored_value: Sequence[str] = ()
+    """What it holds for one who had not, where there are further values for "unknown"."""
     endpoint: str | None = None
     """OS unless this says DSS, PFI, DFI, PFS or DFS."""
-    where: Mapping[str, str] = field(default_factory=dict)
-    """Keep only the rows that have these values."""
+    where: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
+    """Keep only the rows that have this value, or one of these, in each column."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,6 +42,7 @@ class Outcomes:
     """Those who were left with no row."""
     layout: Layout
     event_values: str
+    selection: str
     rows: Table
     """The rows that were used, for covariates. In a GDC table, those of the primary diagnosis."""
 
@@ -57,10 +60,12 @@ class Outcomes:
         )
         return {
             "layout": layout.name,
+            "sheet": self.rows.sheet,
+            "selection": self.selection,
             "patient": name(layout.patient),
             "time": time,
             "time_unit": layout.unit,
-            "event": f"{name(layout.event)} = {self.event_values or '(never)'}",
+            "event": f"{name(layout.event)} = {self.event_values}",
         }
 
 
@@ -74,7 +79,9 @@ def read_outcomes(path: str | Path, columns: OutcomeColumns | None = None) -> Ou
     table = _select(table, columns.where)
     table = _primary_diagnoses(table, layout)
 
-    event, event_values = read_events(table, layout.event, columns.event_value, layout.one_is_event)
+    event, event_values = read_events(
+        table, layout.event, columns.event_value, columns.censored_value, layout.one_is_event
+    )
     time = stated_time = table.numbers(layout.time)
     if layout.follow_up:
         time = time.where(event == 1, table.numbers(layout.follow_up))
@@ -106,6 +113,10 @@ def read_outcomes(path: str | Path, columns: OutcomeColumns | None = None) -> Ou
         excluded_patients=keys[keys != ""].nunique() - len(patients),
         layout=layout,
         event_values=event_values,
+        selection=" and ".join(
+            f"{name} = {value if isinstance(value, str) else ' or '.join(value)}"
+            for name, value in columns.where.items()
+        ),
         rows=table.subset(usable),
     )
 
@@ -113,6 +124,16 @@ def read_outcomes(path: str | Path, columns: OutcomeColumns | None = None) -> Ou
 def _layout(names: Collection[str], columns: OutcomeColumns) -> Layout | None:
     """The recognised layout, with whatever the user named put in its place."""
     known = recognise(names, columns.endpoint)
+    if columns.endpoint is None and bool(columns.time) != bool(columns.event):
+        # A time and a status belong together: `--event PFI` must not get the time of death.
+        named = find_column(names, columns.time or columns.event or "")
+        layouts = filter(None, (recognise(names, endpoint) for endpoint in (None, *ENDPOINTS)))
+        own = (
+            one
+            for one in layouts
+            if named in (find_column(names, one.time), find_column(names, one.event))
+        )
+        known = next(own, known if known and known.name == "ours" else None)
     ours = Layout("named columns", patient_column(names) or "patient", "time", "event", None, None)
     if known is None and columns.endpoint:
         ours = replace(ours, time=f"{columns.endpoint}.time", event=columns.endpoint)
@@ -146,18 +167,20 @@ def _not_understood(table: Table, columns: OutcomeColumns) -> InputError:
     options = ", ".join(
         f"--{role}" for role in found if not (found[role] or getattr(columns, role))
     )
-    cause = "its outcome columns are not of a layout that is recognised"
+    cause = "its outcome columns are neither all named, nor of a layout that is recognised"
     return InputError(table.path, cause, f"Name them with {options or '--time, --event'}. {listed}")
 
 
-def _select(table: Table, where: Mapping[str, str]) -> Table:
-    for name, value in where.items():
-        column = table.text(name)
-        kept = column.str.casefold() == value.strip().casefold()
-        if not kept.any():
-            seen = ", ".join(sorted(set(column))[:40])
-            raise InputError(table.path, f"no row has {name} = {value!r}", f"It holds: {seen}.")
-        table = table.subset(kept)
+def _select(table: Table, where: Mapping[str, str | Sequence[str]]) -> Table:
+    for name, wanted in where.items():
+        column, values = table.text(name), [wanted] if isinstance(wanted, str) else wanted
+        for value in values:
+            if not (column.str.casefold() == value.strip().casefold()).any():
+                seen = ", ".join(sorted(set(column))[:40])
+                raise InputError(table.path, f"no row has {name} = {value!r}", f"It holds: {seen}.")
+        table = table.subset(
+            column.str.casefold().isin([value.strip().casefold() for value in values])
+        )
     return table
 
 

@@ -38,6 +38,8 @@ class Adjusted:
     """The Cox model with covariates, on the patients who have them all."""
 
     fit: CoxFit
+    fitted: list[str]
+    """The covariates that could be estimated."""
     missing: dict[str, int]
     """For each covariate, the patients who lack it."""
     c_covariates: Estimate
@@ -158,12 +160,25 @@ def _adjust(
     covariates: pd.DataFrame,
     settings: AnalysisSettings,
 ) -> Adjusted:
-    complete = covariates.dropna()
+    empty = [name for name in covariates if covariates[name].isna().all()]
+    complete = covariates.drop(columns=empty).dropna()
     design, skipped = encode(complete, outcomes["event"][complete.index])
+    skipped += [Term(name, note="no patient has it") for name in empty]
     outcomes = outcomes.loc[design.index]
     # The score comes last, so that it is the one dropped if a covariate repeats it.
     alone, joint = (fit_cox(outcomes, part) for part in (design, design.join(per_sd)))
-    fit = replace(joint, terms=[joint.terms[-1], *joint.terms[:-1], *skipped])
+    estimated = [term.name for term in joint.terms[:-1] if not term.note]
+    fitted = [
+        name
+        for name in covariates
+        if any(t == name or t.startswith(f"{name}: ") for t in estimated)
+    ]
+    score = (
+        joint.terms[-1]
+        if fitted
+        else Term(joint.terms[-1].name, note="nothing is left to adjust for")
+    )
+    fit = replace(joint, terms=[score, *joint.terms[:-1], *skipped])
     without = with_score = added = Estimate()
     if alone.log_likelihood is not None and joint.log_likelihood is not None:
         interval = partial(_interval, len(outcomes), settings)
@@ -174,7 +189,14 @@ def _adjust(
             interval(lambda w: second.harrell(w) - first.harrell(w)),
             p=float(special.chdtrc(1, gain)),
         )
-    missing = {name: int(count) for name, count in covariates.isna().sum().items()}
+    missing = {
+        name: int(count) for name, count in covariates.drop(columns=empty).isna().sum().items()
+    }
     return Adjusted(
-        fit=fit, missing=missing, c_covariates=without, c_with_score=with_score, c_added=added
+        fit=fit,
+        fitted=fitted,
+        missing=missing,
+        c_covariates=without,
+        c_with_score=with_score,
+        c_added=added,
     )

@@ -56,7 +56,9 @@ def fit_cox(outcomes: pd.DataFrame, design: pd.DataFrame) -> CoxFit:
                 fit = CoxPHFitter().fit(
                     table, "time", "event", strata=["strata"] if stratified else None
                 )
-                tested = proportional_hazard_test(fit, table, time_transform="rank").summary["p"]
+                tested = proportional_hazard_test(fit, table, time_transform=_rank_of_time).summary[
+                    "p"
+                ]
             except (ConvergenceError, ValueError, ZeroDivisionError, np.linalg.LinAlgError):
                 notes |= dict.fromkeys(kept, "the fit did not converge")
                 kept = {}
@@ -73,11 +75,18 @@ def fit_cox(outcomes: pd.DataFrame, design: pd.DataFrame) -> CoxFit:
         if not abs(row["coef"]) * spread < _DIVERGED or not row["se(coef)"] * spread < _DIVERGED:
             return Term(name, note="it separates the outcomes completely")
         ratio = row[["exp(coef)", "exp(coef) lower 95%", "exp(coef) upper 95%", "p"]].tolist()
+        if not np.isfinite(ratio).all() or not ratio[1] > 0:
+            return Term(name, note="one unit of it is too large a step; rescale it")
         proportional = float(tested[kept[name]])
         return Term(name, Estimate(*ratio), None if np.isnan(proportional) else proportional)
 
     predictor = design[list(kept)] @ fit.params_[list(kept.values())].to_numpy()
     return CoxFit(list(map(term, design)), *counts, float(fit.log_likelihood_), predictor)
+
+
+def _rank_of_time(time: pd.Series, *_: object) -> pd.Series:
+    """lifelines' own "rank" counts on through the strata, which is no function of time."""
+    return time.rank()
 
 
 def _redundant(design: pd.DataFrame, strata: pd.Series) -> dict[str, str]:
@@ -108,7 +117,7 @@ def encode(covariates: pd.DataFrame, event: pd.Series) -> tuple[pd.DataFrame, li
     skipped, categories = [], []
     for name in covariates.columns.difference(numeric, sort=False):
         if (levels := covariates[name].nunique()) > MAX_LEVELS:
-            skipped.append(Term(name, note=f"{levels} categories are too many"))
+            skipped.append(Term(name, note=f"{levels} categories are too many; use it as strata"))
             continue
         categories.append(name)
         events = event.groupby(covariates[name]).agg(["sum", "size"])

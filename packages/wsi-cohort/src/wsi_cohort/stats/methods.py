@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+from wsi_cohort.outcomes.reader import Outcomes
 from wsi_cohort.stats.analysis import Analysis
 
 
@@ -47,9 +48,9 @@ def methods_paragraph(
         and f"Patients were compared only within each {' and '.join(within)}, and the Cox "
         "models and the log-rank test were stratified likewise.",
     ]
-    if adjusted := analysis.adjusted:
+    if (adjusted := analysis.adjusted) and adjusted.fitted:
         sentences.append(
-            f"A multivariable Cox model adjusted for {', '.join(adjusted.missing)} in "
+            f"A multivariable Cox model adjusted for {', '.join(adjusted.fitted)} in "
             f"{adjusted.fit.patients:,} patients ({adjusted.fit.events:,} events); missing values "
             "were not imputed. The C-index that the score adds is the apparent difference between "
             "the models with and without it, tested by their likelihood ratio."
@@ -58,3 +59,15 @@ def methods_paragraph(
         f"We used wsi-cohort {version('wsi-cohort')} and lifelines {version('lifelines')}."
     )
     return " ".join(sentence for sentence in sentences if isinstance(sentence, str) and sentence)
+
+
+def outcome_sentences(outcomes: Outcomes) -> str:
+    """Which outcome was used, and of whom."""
+    said = outcomes.understood()
+    unit = f" in {said['time_unit']}" if said["time_unit"] else ""
+    selection = f", for rows with {said['selection']}" if said["selection"] else ""
+    return (
+        f"Outcomes came from {outcomes.rows.path.name}{selection}: time was "
+        f"{said['time']!r}{unit}, and the event {said['event']}. That gave {outcomes}, after excluding "
+        f"{outcomes.excluded_patients} without a usable time and status."
+    )

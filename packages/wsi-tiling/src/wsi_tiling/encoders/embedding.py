@@ -14,6 +14,7 @@ from wsi_tiling.encoders.encoder import Encoder
 from wsi_tiling.reading import read_tiles
 from wsi_tiling.slide import Slide
 
+_MIN_INPUT_PX = 16
 _BATCH_PIXELS = {"cpu": 16 * 224**2, "cuda": 128 * 224**2}
 
 
@@ -43,6 +44,9 @@ def embed_tiles(
     pace, start = pace or Pace(), time.perf_counter()
     tile_um = grid.size_px * grid.mpp
     input_px = encoder.input_px or round(tile_um / (encoder.input_mpp or grid.mpp))
+    if input_px < _MIN_INPUT_PX:
+        cause = f"tiles of {tile_um:g} µm are too small for {encoder.name}"
+        raise InputError(slide.path, cause, "Use a larger --size or --mpp.")
     as_read = replace(grid, size_px=input_px, mpp=tile_um / input_px)
     batches = read_tiles(
         slide,

@@ -8,6 +8,9 @@ from shapely.geometry.base import BaseGeometry
 from wsi_tiling.masks import place
 from wsi_tiling.readers.base import Box
 
+IGNORED = ("ignore", "ignore*")
+"""QuPath's class for regions that are to be left out."""
+
 
 @dataclass(frozen=True)
 class Outline:
@@ -16,6 +19,10 @@ class Outline:
     geometry: BaseGeometry
     """A valid polygon or multipolygon, in level-0 pixels."""
     measurements: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def is_ignored(self) -> bool:
+        return (self.label or "").casefold() in IGNORED
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,36 @@
 """A DICOM slide is several files in one folder; OpenSlide opens it from any of them."""
 
-from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
+
+
+def series_of(file: Path) -> list[Path]:
+    """The files of the slide that `file` is a part of."""
+    return _all_series(file).get(file.absolute(), [file.absolute()])
 
 
 def name_dicom_slides(files: Sequence[Path]) -> dict[Path, str]:
     """One file for each series, with the slide's id: its folder's name, if it has that alone."""
+    named: dict[Path, tuple[Path, str]] = {}
+    for file in sorted(files):
+        own = series_of(file)
+        fills_folder = 1 < len(own) == len(_all_series(file))
+        named.setdefault(own[0], (file, own[0].parent.name if fills_folder else own[0].stem))
+    return dict(named.values())
+
+
+def _all_series(file: Path) -> dict[Path, list[Path]]:
+    folder = file.absolute().parent
+    return _read_folder(folder, folder.stat().st_mtime_ns) if folder.is_dir() else {}
+
+
+@lru_cache(maxsize=16)
+def _read_folder(folder: Path, _modified_ns: int) -> dict[Path, list[Path]]:
     import pydicom  # Few cohorts are DICOM.
 
-    series: dict[tuple[Path, str], list[Path]] = {}
-    for file in sorted(files):
+    series: dict[str, list[Path]] = {}
+    for file in sorted(path for path in folder.iterdir() if path.suffix.lower() == ".dcm"):
         try:
             header = pydicom.dcmread(
                 file, stop_before_pixels=True, specific_tags=["SeriesInstanceUID"]
@@ -18,9 +38,5 @@ def name_dicom_slides(files: Sequence[Path]) -> dict[Path, str]:
             uid = str(header.SeriesInstanceUID)
         except Exception:  # Whatever is wrong, opening the file as a slide will report it.
             uid = file.name
-        series.setdefault((file.absolute().parent, uid), []).append(file)
-    per_folder = Counter(folder for folder, _ in series)
-    return {
-        own[0]: folder.name if per_folder[folder] == 1 and len(own) > 1 else own[0].stem
-        for (folder, _), own in series.items()
-    }
+        series.setdefault(uid, []).append(file)
+    return {file: own for own in series.values() for file in own}

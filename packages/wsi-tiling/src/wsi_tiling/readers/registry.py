@@ -7,22 +7,24 @@ import openslide
 
 from wsi_core import InputError
 from wsi_tiling.readers.base import Reader
-from wsi_tiling.readers.dicom import name_dicom_slides
+from wsi_tiling.readers.dicom import name_dicom_slides, series_of
 from wsi_tiling.readers.image_reader import ImageReader
 from wsi_tiling.readers.openslide_reader import OpenSlideReader
 from wsi_tiling.readers.tiff_reader import FAST_VENDORS, TiffReader
 
 _SCANNER_SUFFIXES = (
     *(".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".vms", ".vmu"),
-    *(".czi", ".dcm", ".avs"),
+    *(".czi", ".dcm", ".avs", ".btf", ".ome.btf", ".tf8"),
 )
 _IMAGE_SUFFIXES = (".ome.tif", ".ome.tiff", ".tif", ".tiff", ".jpg", ".jpeg", ".png")
 # Found like the others, so that they are refused by name instead of being passed over.
-_UNSUPPORTED_SUFFIXES = (".vsi", ".isyntax", ".kfb", ".sdpc", ".qptiff")
+_UNSUPPORTED_SUFFIXES = (".vsi", ".isyntax", ".kfb", ".sdpc", ".qptiff", ".lif", ".nd2", ".jp2")
 SLIDE_SUFFIXES = _SCANNER_SUFFIXES + _IMAGE_SUFFIXES + _UNSUPPORTED_SUFFIXES
 
 
 def open_reader(path: Path, *, fast: bool = True) -> Reader:
+    if path.is_dir():
+        raise InputError(path, "it is a folder", "Name a file; for DICOM, any one of the series.")
     if not path.is_file():
         raise InputError(path, "there is no such file", "Check the path.")
     try:
@@ -42,8 +44,22 @@ def open_reader(path: Path, *, fast: bool = True) -> Reader:
 def name_slides(files: Sequence[Path]) -> dict[Path, str]:
     """Each slide among `files`, with its id: the file's name less its known extension."""
     dicom = [file for file in files if file.suffix.lower() == ".dcm"]
-    others = {file: without_suffix(file.name) for file in files if file.suffix.lower() != ".dcm"}
+    # A Hamamatsu .vms file is an index to the JPEGs beside it.
+    indexes = tuple(str(file.with_suffix("")) for file in files if file.suffix.lower() == ".vms")
+    others = {
+        file: without_suffix(file.name)
+        for file in files
+        if file.suffix.lower() != ".dcm"
+        and not (file.suffix.lower() == ".jpg" and str(file).startswith(indexes))
+    }
     return others | (name_dicom_slides(dicom) if dicom else {})
+
+
+def slide_files(path: Path) -> list[Path]:
+    """The files and folders that hold the slide's pixels."""
+    if path.suffix.lower() == ".dcm":
+        return series_of(path)
+    return [path, path.with_suffix("")] if path.suffix.lower() == ".mrxs" else [path]
 
 
 def without_suffix(name: str) -> str:

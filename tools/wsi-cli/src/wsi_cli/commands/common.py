@@ -55,19 +55,26 @@ _OUTCOME_OPTIONS = tuple(
         ("time", str, "The column of times."),
         ("event", str, "The column of events."),
         ("event_value", str, "The value that means the event."),
+        ("censored_value", list[str], "A value that means no event, if others mean unknown."),
         ("endpoint", str, "OS (the default), DSS, PFI, DFI, PFS or DFS."),
-        ("where", list[str], "Keep the rows with COLUMN=VALUE."),
+        ("where", list[str], "Keep the rows with COLUMN=VALUE; repeat it for more values."),
     )
 )
 _JSON = _option("as_json", bool, False, "--json", help="Print one JSON object on stdout.")
 
 
-def _columns(where: list[str] | None, **named: str | None) -> object:
+def _columns(
+    where: list[str] | None, censored_value: list[str] | None, **named: str | None
+) -> object:
     from wsi_cohort import OutcomeColumns
 
-    if any("=" not in condition for condition in where or ()):
-        raise typer.BadParameter("write it as COLUMN=VALUE", param_hint="--where")
-    return OutcomeColumns(where=dict(condition.split("=", 1) for condition in where or ()), **named)
+    wanted: dict[str, list[str]] = {}
+    for condition in where or ():
+        name, equals, value = condition.partition("=")
+        if not equals:
+            raise typer.BadParameter("write it as COLUMN=VALUE", param_hint="--where")
+        wanted.setdefault(name.strip().casefold(), []).append(value)
+    return OutcomeColumns(where=wanted, censored_value=censored_value or (), **named)
 
 
 def command(function: Callable[..., "workflows.Summary"]) -> Callable[..., None]:

@@ -10,7 +10,7 @@ from wsi_cli.reports.overlays import TISSUE_COLOUR, draw_tiles, draw_tissue, pre
 from wsi_cli.workflows.options import Run
 from wsi_cli.workflows.results import preview_path
 from wsi_cli.workflows.slide_sources import slide_item, slide_result, slide_with_tissue
-from wsi_cohort import Result, RunFolder, SlideEntry, run_items
+from wsi_cohort import Result, RunFolder, SlideEntry, fingerprint, run_items
 from wsi_core import Progress, TileBag, no_progress, write_bag
 from wsi_tiling import Outline, Slide, Tissue, plan_tiles, write_annotations
 
@@ -38,7 +38,15 @@ class BagJob:
             identity = load_encoder(self.encoder, run.device).identity
         job = replace(self, device=run.device, workers=run.workers, progress=run.item_progress)
         items = [slide_item(entry, identity, self.mpp, self.size) for entry in entries]
-        return run_items(folder, "slides", items, job, executor=run.executor, progress=run.progress)
+        return run_items(
+            folder,
+            "slides",
+            items,
+            job,
+            version=fingerprint(identity),
+            executor=run.executor,
+            progress=run.progress,
+        )
 
     def bag_path(self, root: Path, slide: str) -> Path:
         return root / self.into / f"{slide}.h5"

@@ -14,6 +14,7 @@ from wsi_cohort import (
     unrepresentative_slides,
 )
 from wsi_cohort.scored import unmatched
+from wsi_cohort.stats.methods import outcome_sentences
 from wsi_core import no_progress
 
 _log = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ def cohort(
 ) -> Summary:
     """With `slides` (or features), also who has one and not the other."""
     outcomes = read_outcomes(table, columns)
+    tell_understood(outcomes)
     understood, excluded = outcomes.understood(), outcomes.excluded.to_dict("records")
     values = {
         "patients": len(outcomes.patients),
@@ -33,6 +35,7 @@ def cohort(
     facts = {
         name.replace("_", " ").capitalize(): value or "not stated"
         for name, value in understood.items()
+        if value or name == "time_unit"
     }
     facts |= {
         "Cohort": str(outcomes),
@@ -64,13 +67,10 @@ def cohort(
 
 
 def tell_understood(outcomes: Outcomes) -> str:
-    """Log, and return, one sentence on how the table was read."""
-    said = outcomes.understood()
-    unit = f" in {said['time_unit']}" if said["time_unit"] else ""
-    sentence = (
-        f"{outcomes.rows.path.name} ({said['layout']}): patient from {said['patient']!r}, "
-        f"time from {said['time']!r}{unit}, event where {said['event']}. {outcomes}; "
-        f"{outcomes.excluded_patients} more had no usable row."
-    )
-    _log.info("%s", sentence)
-    return sentence
+    """Log, and return, how the table was read."""
+    sentences = outcome_sentences(outcomes)
+    _log.info("%s", sentences)
+    if outcomes.rows.other_sheets:
+        others = ", ".join(outcomes.rows.other_sheets)
+        _log.warning("Sheet %s was read, and not %s.", outcomes.rows.sheet, others)
+    return sentences

@@ -25,7 +25,9 @@ class OutlineFiles:
         self.folder, self.mpp = Path(folder), mpp
         self._files: dict[str, list[Path]] = {}
         self._by_role: dict[str, list[Path]] = {}
-        for file in search(self.folder, ANNOTATION_SUFFIXES, Path(exclude) if exclude else None):
+        # Our own outlines, in a subfolder, must never pass for the truth.
+        skipped = Path(exclude) if exclude else None
+        for file in search(self.folder, ANNOTATION_SUFFIXES, skipped, into_results=False):
             # QuPath names an export after the whole image name: "a.svs.geojson".
             name = without_suffix(file.stem).casefold()
             self._files.setdefault(name, []).append(file)

@@ -26,6 +26,7 @@ from wsi_tiling import (
     read_annotations,
 )
 from wsi_tiling.masks import repair
+from wsi_tiling.readers.registry import slide_files
 
 _log = logging.getLogger(__name__)
 QUALITY_COLUMNS = ("mpp_source", "ink_mm2", "fragments_mm2", "damaged_tiles")
@@ -42,14 +43,19 @@ def find_sources(
 ) -> list[SlideEntry]:
     files = OutlineFiles(masks, exclude=out) if masks else None
 
+    def own_mask(path: Path, slide: str) -> Path | None:
+        # Where masks lie among the slides, a picture is not its own mask.
+        found = files.find(slide, as_mask=True) if files else None
+        return None if found and found.resolve() == path.resolve() else found
+
     def name(found: Sequence[Path]) -> dict[Path, str]:
         named = name_slides(found)
-        used = {files.find(slide, as_mask=True) for slide in named.values()} if files else set()
-        return {path: slide for path, slide in named.items() if path not in used} or named
+        used = {mask.resolve() for pair in named.items() if (mask := own_mask(*pair))}
+        return {path: slide for path, slide in named.items() if path.resolve() not in used}
 
     entries = find_slides(slides, SLIDE_SUFFIXES, name, exclude=Path(out) if out else None)
     if files:
-        entries = [replace(e, mask=e.mask or files.find(e.slide, as_mask=True)) for e in entries]
+        entries = [replace(e, mask=e.mask or own_mask(e.path, e.slide)) for e in entries]
         if not any(entry.mask for entry in entries):
             raise InputError(
                 masks, "no file there is named after a slide", "Name each as its slide."
@@ -94,17 +100,19 @@ def slide_with_tissue(
 
 
 def read_area(path: Path, slide: Slide | Frame) -> BaseGeometry:
-    """All that a file outlines, whatever the classes."""
-    return repair(
-        shapely.union_all([outline.geometry for outline in read_annotations(path, slide)])
+    """All that a file outlines, whatever the classes, less what it says to ignore."""
+    outlines = read_annotations(path, slide)
+    kept, ignored = (
+        repair(shapely.union_all([o.geometry for o in outlines if o.is_ignored == wanted]))
+        for wanted in (False, True)
     )
+    return repair(kept.difference(ignored))
 
 
 def slide_item(entry: SlideEntry, *other_inputs: object) -> Item[SlideEntry]:
-    row = str(entry.path.resolve()), entry.patient, entry.site, entry.mpp
-    return Item(
-        entry.slide, fingerprint(entry.path, entry.mask, entry.roi, *row, *other_inputs), entry
-    )
+    row = entry.mask, entry.roi, entry.patient, entry.site, entry.mpp
+    inputs = fingerprint(*slide_files(entry.path), *row, *other_inputs)
+    return Item(entry.slide, inputs, entry, str(entry.path.resolve()))
 
 
 def slide_result(
@@ -124,7 +132,12 @@ def slide_result(
     }
     measured |= {name: round(area, 6) for name, area in areas.items()}
     if not tiles:
-        message = f"{slide.path}: no stained tissue was found. Check its picture in the report."
+        cause = (
+            "its tissue is too little for a tile"
+            if tissue.area_mm2
+            else "no stained tissue was found"
+        )
+        message = f"{slide.path}: {cause}. Check its picture in the report."
         return Result(status="no-tissue", message=message, values=measured)
     notes = [slide.scale.problem]
     if slide.mpp > _NOTABLE_ENLARGEMENT * mpp:

@@ -90,7 +90,13 @@ def predict_survival(
             for own in patients.values()
         ]
         risks = run_items(
-            folder, "patients", items, job, executor=run.executor, progress=run.progress
+            folder,
+            "patients",
+            items,
+            job,
+            version=job.weights,
+            executor=run.executor,
+            progress=run.progress,
         )
         by_patient = dict(zip(patients, risks, strict=True))
         for name, risk in by_patient.items():

@@ -49,6 +49,9 @@ def survival_stats(
         merge_stages=merge_stages,
         **asked,
     )
+    if cutoff is not None and "fold" in cohort.patients and score.casefold() == "risk":
+        cause = "each fold's risks have their own scale, so no one cut-off fits them"
+        raise InputError("--cutoff", cause, "Use --score risk_z.")
     understood = tell_understood(cohort.outcomes)
     tell_left_out(cohort.left_out)
     settings = AnalysisSettings(
@@ -72,7 +75,11 @@ def survival_stats(
     }
     analysis = analyse(cohort.patients, settings, cohort.covariates)
     values = analysis_values(analysis)
-    methods = methods_paragraph(analysis, strata_name=strata, other_name=compare)
+    methods = understood + " Sub-stages were merged into I to IV." * merge_stages
+    methods += " " + methods_paragraph(analysis, strata_name=strata, other_name=compare)
+    for term in analysis.adjusted.fit.terms if analysis.adjusted else ():
+        if term.note:
+            _log.warning("%s is not estimable: %s.", term.name, term.note)
     facts = {
         "Cohort": f"{values['events']} events of {values['patients']} patients",
         "C-index": str(analysis.harrell),
@@ -93,7 +100,7 @@ def survival_stats(
             sections=[
                 *analysis_sections(analysis, compare),
                 Section("Methods", methods),
-                Section("The table", understood, cohort.left_out, name="left-out"),
+                Section("Left out", rows=cohort.left_out, name="left-out"),
             ],
             notice=results.synthetic_notice(cohort.patients["patient"]),
         )

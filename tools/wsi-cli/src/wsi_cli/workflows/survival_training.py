@@ -129,7 +129,9 @@ def train_survival(
             _per_fold(predictions),
             _baselines(cohort, tiles, folds, settings.seed),
         )
-        methods = f"{_model_methods(settings, source, folds)} {methods_paragraph(analysis)}"
+        methods = (
+            f"{understood} {_model_methods(settings, source, folds)} {methods_paragraph(analysis)}"
+        )
         values = analysis_values(analysis) | {
             "folds": per_fold,
             "folds_by": folds.kind,
@@ -160,7 +162,7 @@ def train_survival(
                 Section("Folds", folds.reason, per_fold, name="folds"),
                 Section("Baselines", bar, baselines, name="baselines"),
                 Section("Methods", methods),
-                Section("The table", understood, left_out, name="left-out"),
+                Section("Left out", rows=left_out, name="left-out"),
             ],
             notice=results.synthetic_notice(slides),
         )

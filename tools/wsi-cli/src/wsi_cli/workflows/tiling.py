@@ -71,8 +71,7 @@ def _make_bags(
         "max_tiles": job.max_tiles,
     }
     seed = {"seed": job.seed} if job.max_tiles else {}
-    command = "embed" if job.encoder else "tile"
-    with RunFolder(out, command, settings | seed, overwrite=run.overwrite) as folder:
+    with RunFolder(out, "tile or embed", settings | seed, overwrite=run.overwrite) as folder:
         done = job.run(folder, entries, run)
         rows = results.slide_rows(entries, done, (*QUALITY_COLUMNS, "tissue_source"))
         tiles = sum(row["tiles"] or 0 for row in rows)

@@ -66,6 +66,9 @@ def evaluate_tls(
     cases: Sequence[tuple[SlideEntry, partial[_Analysed]]]
     seen: list[str] = []
     if (predictions / RECORD_FILE).is_file():
+        if truth.folder.resolve() == predictions.resolve():
+            cause = "the predictions would be scored against themselves"
+            raise InputError(annotations, cause, "Keep the true outlines in a folder of their own.")
         record = _read_record(predictions / RECORD_FILE)
         wanted = {entry.slide for entry in sources}
         chosen = [slide for slide in record.slides if slide.slide in wanted or not wanted]

@@ -75,7 +75,15 @@ def segment_sources(
     config = segmenter.config if isinstance(segmenter, TlsModel) else None
     with RunFolder(out, "segment-tls", {"model": model}, overwrite=run.overwrite) as folder:
         items = [slide_item(entry, weights) for entry in entries]
-        done = run_items(folder, "slides", items, job, executor=run.executor, progress=run.progress)
+        done = run_items(
+            folder,
+            "slides",
+            items,
+            job,
+            version=weights,
+            executor=run.executor,
+            progress=run.progress,
+        )
         rows = results.slide_rows(
             entries, done, QUALITY_COLUMNS, results.slides_not_used(entries, all_slides)
         )

@@ -164,7 +164,7 @@ def _prepare(
             notes = filter(None, (result.message, off_tissue_note(outlines, area)))
             states[name] = result.model_copy(update={"message": "; ".join(notes)})
             truth = ClassRegions.from_outlines(outlines, classes, area, files.of(name))
-            bag = read_bag(job.bag_path(folder.path, name))
+            bag = replace(read_bag(job.bag_path(folder.path, name)), slide_path=str(source.path))
             labelled[name] = LabelledSlide(name, source.patient, bag, truth)
         except InputError as error:
             states[name] = Result(status="failed", message=str(error))
