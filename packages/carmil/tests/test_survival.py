@@ -15,6 +15,8 @@ from carmil import (
     cross_validate,
 )
 from carmil.draws import covering_rows, drawn_graph
+from carmil.prediction import predict
+from carmil.training import fit
 from wsi_cohort import RunFolder, c_index, patient_folds
 from wsi_cohort.synthetic import synthetic_outcomes
 from wsi_core import EncoderIdentity, InputError, TileBag, TileGrid, read_bag, write_bag
@@ -137,3 +139,21 @@ def test_a_saved_model_predicts_the_same_and_refuses_other_features(trained, tmp
 @pytest.mark.gpu
 def test_training_on_a_gpu(trained, tmp_path):
     assert held_out_c(validate(trained[0], tmp_path, "cuda")) > 0.75
+
+
+def test_a_huge_bag_is_only_ever_seen_in_draws(trained, tmp_path):
+    positions = np.argwhere(np.ones((400, 250))).astype(float)
+    write_bag(
+        tmp_path / "huge.h5",
+        TileBag(np.ones((100_000, 6), np.float32), TileGrid(positions=positions)),
+    )
+    patients = [replace(trained[0][0], bags=(tmp_path / "huge.h5",)), *trained[0][1:16]]
+    settings, sizes = SurvivalSettings(epochs=1), []
+
+    def note_size(module, inputs):
+        sizes.extend([len(inputs[0])] if isinstance(module, CAR) else [])
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(note_size):
+        network = fit(patients, settings, device=torch.device("cpu"))
+        (attention,) = predict([network], [read_bag(tmp_path / "huge.h5")], settings).attention
+    assert (max(sizes), attention.shape) == (1000, (100_000,))

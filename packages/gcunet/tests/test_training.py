@@ -1,6 +1,10 @@
+import tracemalloc
+
+import imagecodecs
 import numpy as np
 import pytest
 import shapely
+import tifffile
 from PIL import Image
 
 from gcunet import (
@@ -16,7 +20,7 @@ from gcunet import (
     train_model,
 )
 from gcunet.examples import TileSampler
-from wsi_tiling import find_tissue, open_slide, plan_tiles
+from wsi_tiling import find_tissue, open_slide, plan_tiles, read_tiles
 from wsi_tiling.encoders import embed_tiles, load_encoder
 from wsi_tiling.pyramid import write_pyramid
 from wsi_tiling.synthetic import synthetic_slide
@@ -83,3 +87,38 @@ def test_the_screen_outlines_lymphoid_tiles_of_a_slide_that_it_never_saw(data, t
     )
     assert {outline.label for outline in outlines} == {CANDIDATE}
     assert found.intersection(patch).area / found.union(patch).area > 0.75
+
+
+class DarkPixels:
+    """Outlines whatever is dark, so that the right answer is known exactly."""
+
+    classes, mpp, tile_px, min_area_um2 = ("dark",), 4.0, 64, 100.0
+
+    def probabilities(self, slide, grid, workers):
+        for rows, pixels in read_tiles(slide, grid):
+            dark = (pixels[..., 0] < 150).astype(np.float32)
+            yield from zip(rows.tolist(), np.stack([1 - dark, dark], axis=1), strict=True)
+
+
+def test_distant_islands_inside_offset_bounds_are_outlined_in_place_in_little_memory(tmp_path):
+    colours = (243, 243, 243), (70, 30, 110)
+    glass, dark = (imagecodecs.jpeg8_encode(np.full((512, 512, 3), c, np.uint8)) for c in colours)
+    tiles = (dark if at in ((3, 2), (90, 95)) else glass for at in np.ndindex(100, 100))
+    tifffile.imwrite(
+        tmp_path / "a.tif",
+        tiles,
+        shape=(51200, 51200, 3),
+        dtype="uint8",
+        tile=(512, 512),
+        compression="jpeg",
+    )
+    slide = open_slide(tmp_path / "a.tif", 0.25)
+    slide.bounds_px = (320, 800, 50000, 50000)
+    tissue = find_tissue(slide)
+    tracemalloc.start()
+    outlines = segment_slide(slide, tissue, DarkPixels()).outlines
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    found = [outline.geometry.bounds for outline in outlines]
+    np.testing.assert_allclose(found, np.array([(2, 3, 3, 4), (95, 90, 96, 91)]) * 512, atol=1)
+    assert peak < 30e6

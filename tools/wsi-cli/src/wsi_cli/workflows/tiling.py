@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import openslide
+
 from wsi_cli.reports.overlays import TILES_COLOUR, TISSUE_LEGEND
 from wsi_cli.reports.page import Section
 from wsi_cli.workflows import results
@@ -72,6 +74,7 @@ def _make_bags(
     }
     seed = {"seed": job.seed} if job.max_tiles else {}
     with RunFolder(out, "tile or embed", settings | seed, overwrite=run.overwrite) as folder:
+        _log.info("Reading with OpenSlide %s", openslide.__library_version__)
         done = job.run(folder, entries, run)
         rows = results.slide_rows(entries, done, (*QUALITY_COLUMNS, "tissue_source"))
         tiles = sum(row["tiles"] or 0 for row in rows)
