@@ -97,7 +97,7 @@ def against_parts(device: torch.device) -> None:
                 "network": lambda: [encoder(pixels) for pixels in batches],
                 "reader": lambda: sum(1 for _ in read_tiles(slide, grid)),
             }
-            best = race(f"{name} ({len(grid):,} tiles)", rivals, 2, len(grid))
+            best = race(f"{name} ({len(grid):,} tiles)", rivals, 2, len(grid), gain=False)
         print(
             f"  {max(best['network'], best['reader']) / best['ours']:.0%} of the slower part's rate"
         )

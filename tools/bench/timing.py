@@ -7,7 +7,11 @@ import torch
 
 
 def race(
-    title: str, rivals: Mapping[str, Callable[[], object]], rounds: int = 5, items: int = 0
+    title: str,
+    rivals: Mapping[str, Callable[[], object]],
+    rounds: int = 5,
+    items: int = 0,
+    gain: bool = True,
 ) -> dict[str, float]:
     """Print each rival's best time, or rate if it handles `items`. The first rival is ours.
 
@@ -26,5 +30,6 @@ def race(
         f"{name} {items / s:,.1f}/s" if items else f"{name} {s * 1e3:,.1f} ms"
         for name, s in best.items()
     )
-    print(f"{title}: {', '.join(figures)}; {min(others) / ours:.2f}x the best other", flush=True)
+    verdict = f"; {min(others) / ours:.2f}x the best other" * gain
+    print(f"{title}: {', '.join(figures)}{verdict}", flush=True)
     return best

@@ -68,6 +68,6 @@ def outcome_sentences(outcomes: Outcomes) -> str:
     selection = f", for rows with {said['selection']}" if said["selection"] else ""
     return (
         f"Outcomes came from {outcomes.rows.path.name}{selection}: time was "
-        f"{said['time']!r}{unit}, and the event {said['event']}. That gave {outcomes}, "
+        f"{said['time']!r}{unit}, and events had {said['event']}. That gave {outcomes}, "
         f"after excluding {outcomes.excluded_patients} without a usable time and status."
     )

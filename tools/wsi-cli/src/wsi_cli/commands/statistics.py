@@ -27,7 +27,7 @@ def cohort(
 def survival_stats(
     table: Annotated[Path, typer.Argument(help="A table of patients with a score.")],
     score: Annotated[str, typer.Option(help="The score's column. Higher is taken as more risk.")],
-    more_covariates: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    more_covariates: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="COL")] = None,
     out: Out = Path("survival-stats"),
     clinical: Annotated[
         Path | None, typer.Option(help="The outcome table, if it is another.")

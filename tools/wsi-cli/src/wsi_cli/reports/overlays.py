@@ -16,14 +16,14 @@ from wsi_tiling.tiles import tile_squares
 
 TISSUE_COLOUR = (0, 130, 130)
 TILES_COLOUR = (255, 190, 0)
-_INK_COLOUR, _FRAGMENT_COLOUR = (255, 60, 0), (0, 90, 255)
+_INK_COLOUR, _FRAGMENT_COLOUR = (0, 235, 255), (0, 60, 255)
 TISSUE_LEGEND = {
     "tissue": TISSUE_COLOUR,
     "dropped: ink": _INK_COLOUR,
     "dropped: too small": _FRAGMENT_COLOUR,
 }
 _SIDE_PX = 900
-_MAX_DRAWN_TILES_ACROSS = 60
+_MAX_DRAWN_TILES_ACROSS = 25
 
 
 def preview(slide: Slide, tissue: Tissue | None = None) -> Image.Image:

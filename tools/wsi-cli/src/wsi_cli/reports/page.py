@@ -70,9 +70,8 @@ def write_report(
 def _data_uri(picture: Picture, count: int) -> str:
     if isinstance(picture.image, bytes):
         return f"data:image/svg+xml;base64,{base64.b64encode(picture.image).decode()}"
-    source = Image.open(picture.image) if isinstance(picture.image, Path) else picture.image
-    side = min(900, round((_GALLERY_PIXELS / count) ** 0.5))
-    image, encoded = source.convert("RGB"), io.BytesIO()
-    image.thumbnail((side, side))
-    image.save(encoded, "JPEG", quality=80)
+    image = Image.open(picture.image) if isinstance(picture.image, Path) else picture.image.copy()
+    side, encoded = min(900, round((_GALLERY_PIXELS / count) ** 0.5)), io.BytesIO()
+    image.thumbnail((side, side), reducing_gap=1)
+    image.convert("RGB").save(encoded, "JPEG", quality=80)
     return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"

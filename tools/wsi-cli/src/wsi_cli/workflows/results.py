@@ -32,6 +32,11 @@ def synthetic_notice(names: Iterable[str], trained_on: Iterable[str] = ()) -> st
     return ""
 
 
+def label_if_synthetic(text: str, names: Iterable[str]) -> str:
+    """For figures and paragraphs, which are saved apart from the report and its notice."""
+    return f"{text} (synthetic)" if synthetic_notice(names) else text
+
+
 def slide_rows(
     entries: Sequence[SlideEntry],
     results: Sequence[Result],

@@ -55,7 +55,7 @@ def survival_stats(
     understood = tell_understood(cohort.outcomes)
     tell_left_out(cohort.left_out)
     settings = AnalysisSettings(
-        score_name=score,
+        score_name=results.label_if_synthetic(score, cohort.patients["patient"]),
         transform="log1p" if transform else None,
         cutoff=cutoff,
         horizons=horizons,

@@ -122,7 +122,9 @@ def train_survival(
         analysis = analyse(
             scored,
             AnalysisSettings(
-                score_name="Held-out risk", unit=outcomes.layout.unit, seed=settings.seed
+                score_name=results.label_if_synthetic("Held-out risk", slides),
+                unit=outcomes.layout.unit,
+                seed=settings.seed,
             ),
         )
         per_fold, baselines = (
