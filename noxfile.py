@@ -93,7 +93,10 @@ def bench(session: nox.Session) -> None:
     """Benchmarks beside plain baselines. Name some after `--`; see docs/benchmarks.md."""
     install(session, "wsi-cli")
     if any(name.startswith("reading") for name in session.posargs):
-        session.install("lazyslide", "cucim-cu13; sys_platform == 'linux'")
+        # Left free, the resolver lowers torch to suit cuCIM's newest CUDA libraries.
+        pins = (ROOT / "constraints.txt").read_text().splitlines()
+        torch = [pin for pin in pins if pin.startswith(("torch==", "torchvision=="))]
+        session.install(*torch, "lazyslide", "cucim-cu13; sys_platform == 'linux'")
     session.run("python", "tools/bench/run.py", *session.posargs, env=KEEP_BYTECODE)
 
 

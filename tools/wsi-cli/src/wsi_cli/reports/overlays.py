@@ -16,7 +16,7 @@ from wsi_tiling.tiles import tile_squares
 
 TISSUE_COLOUR = (0, 130, 130)
 TILES_COLOUR = (255, 190, 0)
-_INK_COLOUR, _FRAGMENT_COLOUR = (0, 235, 255), (0, 60, 255)
+_INK_COLOUR, _FRAGMENT_COLOUR = (0, 235, 255), (0, 0, 0)
 TISSUE_LEGEND = {
     "tissue": TISSUE_COLOUR,
     "dropped: ink": _INK_COLOUR,
