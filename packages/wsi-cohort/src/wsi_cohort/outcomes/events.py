@@ -65,21 +65,17 @@ def _recognised(values: set[str], key: str, one_is_event: bool | None) -> tuple[
         yes, no = set(), set()
     # cBioPortal puts a code before the word. Where the word is known, it decides.
     words = {value: re.sub(r"^[01]:\s*", "", value) for value in values}
-    happened = {
-        v
-        for v, word in words.items()
-        if word in _HAPPENED
-        or v in yes
-        or (one_is_event and v[:2] == "1:" and word not in _CENSORED)
-    }
-    censored = {
-        v
-        for v, word in words.items()
-        if word in _CENSORED
-        or v in no
-        or (one_is_event and v[:2] == "0:" and word not in _HAPPENED)
-    }
-    return happened, censored
+
+    def meaning(own: set[str], opposite: set[str], codes: set[str], prefix: str) -> set[str]:
+        return {
+            value
+            for value, word in words.items()
+            if word in own
+            or value in codes
+            or (one_is_event and value.startswith(prefix) and word not in opposite)
+        }
+
+    return meaning(_HAPPENED, _CENSORED, yes, "1:"), meaning(_CENSORED, _HAPPENED, no, "0:")
 
 
 def _plain(text: pd.Series) -> pd.Series:

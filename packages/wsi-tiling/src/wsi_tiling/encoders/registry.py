@@ -38,15 +38,19 @@ def load_encoder(
     `name` is a registered name, alone or as `NAME@PATH` with a copy of its weights; a timm model;
     a Hugging Face repository (`owner/model`); or a folder that timm or transformers saved.
     """
-    name = str(name)
-    known, _, weights = name.partition("@")
-    local = Path(weights if _entry(known) else name).expanduser()
-    is_local = local.exists() and (bool(weights) or not _entry(known))
-    files = sorted(local.iterdir()) if is_local and local.is_dir() else [local] * is_local
     # Weights that were replaced in place must not come from the cache.
-    return _load(
-        name, choose_device(device), tuple((f.resolve(), f.stat().st_mtime_ns) for f in files)
-    )
+    dates = tuple((file.resolve(), file.stat().st_mtime_ns) for file in _local_files(str(name)))
+    return _load(str(name), choose_device(device), dates)
+
+
+def _local_files(name: str) -> list[Path]:
+    """The user's own files that `name` points to, if any."""
+    known, _, weights = name.partition("@")
+    place = weights if _entry(known) else name
+    path = Path(place).expanduser()
+    if not place or not path.exists():
+        return []
+    return sorted(path.iterdir()) if path.is_dir() else [path]
 
 
 def _entry(name: str) -> EncoderEntry | None:
@@ -66,10 +70,11 @@ def _load(name: str, device: torch.device, _version: object) -> Encoder:
         ready = ", ".join(known for known, other in ENCODERS.items() if other.is_ready)
         reason = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".:")
         remedy = "Give a name from `wsi-cli doctor`, timm or Hugging Face, or a model folder."
-        if entry := _entry(name.partition("@")[0]):
+        registered = name.partition("@")[0]
+        if entry := _entry(registered):
             remedy = (
                 f"Check the connection and your access to huggingface.co/{entry.repository} "
-                f"(`hf auth login`), or give a copy as {name.partition('@')[0]}@FOLDER."
+                f"(`hf auth login`), or give a copy as {registered}@FOLDER."
             )
         cause = f"it could not be loaded ({reason})"
         raise InputError(

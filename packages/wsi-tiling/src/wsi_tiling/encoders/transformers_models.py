@@ -35,12 +35,7 @@ def transformers_network(source: str | Path) -> nn.Module:
         transformers.logging.disable_progress_bar()
     config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     kind = transformers.MODEL_MAPPING[type(config)]
-    options = {}
-    if (
-        config.model_type in ("vit", "deit")
-        and "add_pooling_layer" in inspect.signature(kind).parameters
-    ):
-        options["add_pooling_layer"] = False
+    options = {"add_pooling_layer": False} if config.model_type in ("vit", "deit") else {}
     if config.model_type == "vit_mae":
         config.mask_ratio = 0.0
     model, loading = kind.from_pretrained(
