@@ -1,8 +1,13 @@
+import json
 import shutil
+import sys
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 from lifelines.utils import concordance_index
+
+from wsi_core import read_bag, write_bag
 
 
 def test_the_demo_cohort_is_learnt_and_called_synthetic(demo):
@@ -33,7 +38,7 @@ def test_a_rerun_trains_nothing_and_other_settings_are_refused(cli, demo):
         "-o",
         out / "survival-model",
     )
-    fold = out / "survival-model/.wsi/fold-1/weights.safetensors"
+    fold = out / "survival-model/.wsi/folds/1/0-0/weights.safetensors"
     written = fold.stat().st_mtime_ns
     assert cli(*command)["c_index"] == demo[1]["c_index"]
     assert fold.stat().st_mtime_ns == written
@@ -115,3 +120,103 @@ def test_from_a_real_slide_to_a_risk_and_a_heatmap(cli, demo, data, tmp_path):
     ]
     assert (tmp_path / "heatmaps/CMU-1-Small-Region.png").is_file()
     assert "trained on synthetic" in result["notice"]
+
+
+def test_heatmaps_reach_qupath_and_average_to_the_risk(demo):
+    out = demo[0] / "risks"
+    risk_z = pd.read_csv(out / "predictions.csv")["risk_z"][0]
+    tiles = json.loads((out / "heatmaps/synthetic-081-a.geojson").read_text())["features"]
+    values = pd.DataFrame(tile["properties"]["measurements"] for tile in tiles)
+    assert values.mean().tolist() == pytest.approx([risk_z, 1], abs=1e-3)
+    corners = [tile["geometry"]["coordinates"][0][0] for tile in tiles]
+    assert corners == read_bag(out / "features/synthetic-081-a.h5").grid.coords.tolist()
+    assert "Tiles of highest risk" in (out / "report.html").read_text()
+
+
+def test_external_validation_of_a_users_own_model(cli, demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [path for path in sys.path if path])
+    (tmp_path / "my_mil.py").write_text(
+        "import torch\nclass Mine(torch.nn.Linear):\n"
+        "    def __init__(self, dim): super().__init__(dim, 1)\n"
+        "    def forward(self, x, mask):\n"
+        "        return super().forward((x * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))"
+    )
+    features, clinical = demo[0] / "features", pd.read_csv(demo[0] / "inputs/clinical.csv")
+    clinical[:68].set_axis(["patient", "months", "event"], axis=1).to_csv("old.csv", index=False)
+    days = clinical.assign(time=clinical["time"] * 365 / 12).rename(columns={"time": "days"})
+    days.to_csv("new.csv", index=False)
+    train = "--clinical", "old.csv", "--time", "months", "--mil", "my_mil:Mine", "--folds", 2
+    assert cli("train-survival", features, *train, "--epochs", 5, "-o", "m")["model"] == "CARMine"
+
+    # A training slide under the name of a patient that the model never saw.
+    write_bag(
+        "f/copy.h5", replace(read_bag(features / "synthetic-001-a.h5"), patient="synthetic-069")
+    )
+    bags = sorted(features.glob("*.h5"))
+    given = "f", bags[1], *(bag for bag in bags if bag.name > "synthetic-071")
+    result = cli(
+        "predict-survival",
+        *given,
+        "--model",
+        "m",
+        "--clinical",
+        "new.csv",
+        "--time",
+        "days",
+        "-o",
+        "p",
+    )
+    trained = [row["patient"] for row in result["left_out"] if row["reason"] == "trained the model"]
+    assert sorted(trained) == ["synthetic-002", "synthetic-069"]
+    new = pd.read_csv("p/predictions.csv").query("not in_training").merge(days)
+    assert result["validated_patients"] == len(new) == 10
+    assert result["c_index"] == pytest.approx(
+        concordance_index(new["days"], -new["risk"], new["event"])
+    )
+    assert result["features_shifted"] is False
+    assert all(
+        row["lower"] <= row["predicted"] <= row["upper"] + 1e-9 or row["observed"] == 1
+        for row in result["calibration"]
+    )
+    assert result["calibration"]
+
+    bag = read_bag(bags[-1])
+    write_bag("moved.h5", replace(bag, features=bag.features * 3))
+    assert (
+        "have shifted" in cli("predict-survival", "moved.h5", "--model", "m", "-o", "q")["notice"]
+    )
+
+
+def test_compare_survival_shares_folds_and_results_with_train_survival(cli, demo, tmp_path):
+    common = (
+        demo[0] / "features",
+        "--clinical",
+        demo[0] / "inputs/clinical.csv",
+        "--folds",
+        2,
+        "--epochs",
+        1,
+    )
+    models = "--mil", "meanpool,chowder", "--mil", "gnn"
+    result = cli("compare-survival", *common, *models, "-o", tmp_path / "c")
+    assert [len(result[f"table_{number}"]) for number in range(1, 5)] == [9, 2, 3, 6]
+    table = pd.read_csv(tmp_path / "c/table-1.csv", index_col="model")["c_index"]
+    alone = cli("train-survival", *common, "--mil", "Chowder", "-o", tmp_path / "t")
+    assert table["CARChowder"] == pytest.approx(alone["c_index"])
+    assert table["Average CARMIL"] == pytest.approx(table[["CARMeanPool", "CARChowder"]].mean())
+    assert "synthetic" in (tmp_path / "c/figure-2.svg").read_text()
+
+
+def test_a_models_context_awareness_stands_beside_its_controls(cli, demo, tmp_path):
+    out = demo[0]
+    result = cli(
+        "context-awareness",
+        out / "risks/features",
+        "--model",
+        out / "survival-model",
+        "-o",
+        tmp_path,
+    )
+    assert result["mean_features"] < min(result["mean"], result["mean_untrained"])
+    assert len(list(tmp_path.glob("heatmaps/*.png"))) == 4

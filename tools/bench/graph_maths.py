@@ -2,9 +2,7 @@
 
 import numpy as np
 import torch
-from torch.nn import functional
 
-from carmil import CAR
 from graph_metrics import deltacon, nearest_neighbours
 from graph_metrics.adjacency import as_adjacency
 from timing import race
@@ -36,30 +34,6 @@ def messages(device: torch.device) -> None:
         compare(tiles)
 
 
-def car_step(device: torch.device) -> None:
-    def compare(tiles: int) -> None:
-        car, features = CAR(DIM).to(device), torch.randn(tiles, DIM, device=device)
-        edges = Edges.of(knn_graph(_positions(tiles)), device)
-        a = torch.zeros(tiles, tiles, device=device)
-        a[edges.targets, edges.sources] = edges.weights
-        mixing = functional.normalize(a + torch.eye(tiles, device=device), p=1)
-        encoder, decoder = car.parameters()
-
-        def dense() -> torch.Tensor:
-            u = mixing @ (mixing @ features.relu() @ encoder.T).relu() @ decoder.T
-            return functional.binary_cross_entropy_with_logits(u @ u.T, a)
-
-        torch.testing.assert_close(car(features, edges)[1], dense(), rtol=1e-3, atol=1e-4)
-        rivals = {
-            "ours": lambda: car(features, edges)[1].backward(),
-            "dense": lambda: dense().backward(),
-        }
-        race(f"CAR forward and backward, {tiles:,} tiles", rivals)
-
-    for tiles in (1000, 4000):
-        compare(tiles)
-
-
 def similarity(_: torch.device) -> None:
     tiles, epsilon = 5000, 1 / 17
     points = _positions(tiles), np.random.default_rng(0).normal(size=(tiles, 64))
@@ -72,5 +46,24 @@ def similarity(_: torch.device) -> None:
         )
         return float(1 / (1 + np.linalg.norm(first - second)))
 
-    assert abs(deltacon(*graphs) - dense()) < 1e-6
-    race(f"DeltaCon, {tiles:,} tiles", {"ours": lambda: deltacon(*graphs), "dense": dense}, 2)
+    exact, estimate = dense(), deltacon(*graphs, probes=32)
+    assert abs(deltacon(*graphs) - exact) < 1e-6
+    rivals = {
+        "estimated": lambda: deltacon(*graphs, probes=32),
+        "exact": lambda: deltacon(*graphs),
+        "dense": dense,
+    }
+    best = race(f"DeltaCon, {tiles:,} tiles", rivals, 2, gain=False)
+    print(
+        f"  exact {best['dense'] / best['exact']:.1f}x, off by {abs(deltacon(*graphs) - exact):.0e}"
+    )
+    print(
+        f"  estimated {best['dense'] / best['estimated']:.0f}x, off by "
+        f"{abs(estimate / exact - 1):.2%} "
+        f"with a standard error of {estimate.standard_error / exact:.2%}"
+    )
+    rng = np.random.default_rng(0)
+    large = [nearest_neighbours(p, 8) for p in (_positions(100_000), rng.random((100_000, 3)))]
+    race(
+        "DeltaCon, 100,000 tiles", {"estimated": lambda: deltacon(*large, probes=32)}, 1, gain=False
+    )

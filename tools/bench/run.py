@@ -9,14 +9,23 @@ import embedding
 import graph_maths
 import reading
 import resampling
+import survival_evidence
+import survival_speed
 from real_data import MissingDataError
 
 QUICK = {
     "messages": graph_maths.messages,
-    "car": graph_maths.car_step,
+    "step": survival_speed.training_step,
     "deltacon": graph_maths.similarity,
 }
 SLOW = {
+    "grid": survival_speed.grid,
+    "awareness": survival_speed.awareness,
+    "survival-memory": survival_speed.memory,
+    "arrangement": survival_evidence.arrangement,
+    "arrangement-real": survival_evidence.real_tiles,
+    "sampling": survival_evidence.sampling,
+    "no-signal": survival_evidence.no_signal,
     "bootstrap": resampling.bootstrap,
     "embed": embedding.against_clam,
     "embed-parts": embedding.against_parts,
@@ -39,7 +48,10 @@ def main() -> None:
         return
     device = torch.device("cuda" if options.gpu else "cpu")
     print(f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}")
-    for name in options.names or [*QUICK, *(("embed", "embed-parts") if options.gpu else ())]:
+    for name in options.names or [
+        *QUICK,
+        *(("grid", "embed", "embed-parts") if options.gpu else ()),
+    ]:
         try:
             (QUICK | SLOW)[name](device)
         except MissingDataError as error:

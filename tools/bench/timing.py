@@ -30,6 +30,6 @@ def race(
         f"{name} {items / s:,.1f}/s" if items else f"{name} {s * 1e3:,.1f} ms"
         for name, s in best.items()
     )
-    verdict = f"; {min(others) / ours:.2f}x the best other" * gain
+    verdict = f"; {min(others) / ours:.2f}x the best other" if gain else ""
     print(f"{title}: {', '.join(figures)}{verdict}", flush=True)
     return best

@@ -8,7 +8,8 @@ from lifelines import CoxPHFitter
 from torch.nn import functional
 from torch.testing import assert_close
 
-from carmil import car_loss, cox_loss
+from carmil import CAR, car_loss, cox_loss
+from carmil.layout import Layouts
 from wsi_core import InputError
 from wsi_graphs import knn_graph
 
@@ -41,6 +42,38 @@ def test_car_loss_matches_the_dense_cross_entropy(count, k):
     a = torch.zeros(count, count).index_put(graph.edges()[::-1], graph.edata["weight"]).double()
     expected = functional.binary_cross_entropy_with_logits(u @ u.T, a)
     assert_same_with_gradients(car_loss(u, graph), expected, u)
+
+
+def test_large_bags_and_large_logits_stay_exact():
+    u, graph = 3 * torch.randn(2600, 8), knn_graph(torch.rand(2600, 2) * 50)
+    a = torch.zeros(2600, 2600).index_put(graph.edges()[::-1], graph.edata["weight"])
+    expected = functional.binary_cross_entropy_with_logits(u.requires_grad_() @ u.T, a)
+    assert_same_with_gradients(car_loss(u, graph), expected, u)
+
+
+@given(st.lists(st.sampled_from([1, 7, 40, 300, 1100]), min_size=1, max_size=5))
+def test_a_padded_batch_has_the_mean_penalty_of_its_bags(sizes):
+    torch.manual_seed(len(sizes))
+    car, features = (
+        CAR(3, encoder_layers=2).double(),
+        torch.randn(len(sizes), max(sizes), 3).double(),
+    )
+    positions = [torch.rand(size, 2) * 30 for size in sizes]
+    alone = [car(bag[: len(own)], own) for bag, own in zip(features, positions, strict=True)]
+    z, penalty = car(features, positions)
+    for row, (own, _) in zip(z, alone, strict=True):
+        assert_close(row[: len(own)], own)
+    expected = sum(own for _, own in alone) / len(sizes)
+    assert_same_with_gradients(penalty, expected, car.encoder[0].linear.weight)
+
+
+def test_sampled_columns_estimate_the_penalty_without_bias():
+    torch.manual_seed(0)
+    car, features = CAR(3), 9 * torch.randn(2, 90, 3)
+    layouts = Layouts([torch.rand(size, 2) for size in (90, 30)])
+    exact, car.columns = car(features, layouts)[1].item(), 8
+    draws = [car(features, layouts)[1].item() for _ in range(1600)]
+    assert abs(np.mean(draws) - exact) < 3 * np.std(draws) / 40 < 0.02 * exact
 
 
 @given(

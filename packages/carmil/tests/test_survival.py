@@ -1,28 +1,45 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from lifelines.utils import concordance_index
 from torch.testing import assert_close
 
 from carmil import (
     CAR,
-    CARMIL,
     FeatureSource,
     Patient,
+    Study,
     SurvivalModel,
     SurvivalSettings,
+    compare_models,
     cross_validate,
+    paper_tables,
+    paper_variants,
 )
-from carmil.draws import covering_rows, drawn_graph
-from carmil.prediction import predict
-from carmil.training import fit
-from wsi_cohort import RunFolder, c_index, patient_folds
+from carmil.cohort import BagCache
+from carmil.prediction import explain
+from carmil.shift import summarise
+from carmil.synthetic import arranged_tiles
+from carmil.training import fit_together
+from wsi_cohort import RunFolder, c_index, make_folds, patient_folds
 from wsi_cohort.synthetic import synthetic_outcomes
 from wsi_core import EncoderIdentity, InputError, TileBag, TileGrid, read_bag, write_bag
 
 GRID = np.argwhere(np.ones((6, 6))).astype(float)
 SETTINGS = SurvivalSettings(epochs=12, tiles=30, learning_rate=0.01)
+PAPER = SurvivalSettings(
+    protocol="paper",
+    repeats=2,
+    epochs=3,
+    tiles=30,
+    batch_size=8,
+    grid={"learning_rate": (0.01, 1e30), "k": (2, 8)},
+)
+CPU = torch.device("cpu")
 
 
 def make_bag(share, rng):
@@ -43,16 +60,17 @@ def make_cohort(folder, effect):
     ]
 
 
-def validate(patients, out, device="cpu"):
+def validate(patients, out, device="cpu", settings=SETTINGS, **options):
     source = FeatureSource.of(read_bag(patients[0].bags[0]))
     with RunFolder(out, "test", {}) as folder:
         return cross_validate(
             patients,
             patient_folds([p.event for p in patients], 3),
             source,
-            SETTINGS,
+            settings,
             folder,
             device=device,
+            **options,
         )
 
 
@@ -75,24 +93,6 @@ def test_car_takes_plain_tensors_and_skips_its_decoder_in_evaluation():
     again, none = car.eval()(features, GRID)
     assert (z.shape, float(none)) == ((36, 4), 0)
     assert_close(again, z)
-
-
-@pytest.mark.parametrize("car", [True, False])
-def test_companions_padding_and_tile_order_change_no_risk(car):
-    network, features, order = CARMIL(6, car=car).eval(), torch.randn(20, 6), torch.randperm(20)
-    alone = network([features], [GRID[:20]])
-    joined = network([torch.randn(36, 6), features[order]], [GRID, GRID[order]])
-    assert_close(joined.risk[1], alone.risk[0])
-    assert_close(joined.attention[1], alone.attention[0][order])
-
-
-def test_draws_cover_every_tile_and_slides_stay_apart():
-    bags = [make_bag(0.5, np.random.default_rng(0)).take(np.arange(count)) for count in (36, 7)]
-    draws = list(covering_rows(bags, 10))
-    assert [[len(set(rows)) for rows in draw] for draw in draws] == [[10, 7]] * 4
-    assert set(np.concatenate([draw[0] for draw in draws])) == set(range(36))
-    edges = drawn_graph(bags, draws[0], 8, torch.device("cpu"))
-    assert ((edges.sources < 10) == (edges.targets < 10)).all()
 
 
 def test_a_signal_is_learnt(trained):
@@ -148,12 +148,119 @@ def test_a_huge_bag_is_only_ever_seen_in_draws(trained, tmp_path):
         TileBag(np.ones((100_000, 6), np.float32), TileGrid(positions=positions)),
     )
     patients = [replace(trained[0][0], bags=(tmp_path / "huge.h5",)), *trained[0][1:16]]
-    settings, sizes = SurvivalSettings(epochs=1), []
+    sizes = []
 
     def note_size(module, inputs):
-        sizes.extend([len(inputs[0])] if isinstance(module, CAR) else [])
+        sizes.extend([inputs[0].shape[1]] if isinstance(module, CAR) else [])
 
     with torch.nn.modules.module.register_module_forward_pre_hook(note_size):
-        network = fit(patients, settings, device=torch.device("cpu"))
-        (attention,) = predict([network], [read_bag(tmp_path / "huge.h5")], settings).attention
+        networks = fit_together(patients, [SurvivalSettings(epochs=1)], device=CPU)
+        (attention,) = explain(networks, [read_bag(tmp_path / "huge.h5")], [1]).attention
     assert (max(sizes), attention.shape) == (1000, (100_000,))
+
+
+def test_fits_that_share_batches_or_read_from_disk_equal_separate_ones(trained):
+    patients, short = trained[0][:20], SETTINGS.model_copy(update={"epochs": 2})
+    wanted = [
+        short.model_copy(update=u) for u in ({"epochs": 3}, {"k": 3}, {}, {"learning_rate": 1e30})
+    ]
+    *together, diverged = fit_together(patients, wanted, device=CPU)
+    assert diverged is None
+    for settings, network in zip(wanted, together, strict=False):
+        (alone,) = fit_together(patients, [settings], device=CPU, cache=BagCache(0))
+        assert_close(network.state_dict(), alone.state_dict(), atol=0, rtol=0)
+
+
+@pytest.fixture(scope="module")
+def nested(trained, tmp_path_factory):
+    return validate(trained[0], tmp_path_factory.mktemp("nested"), settings=PAPER)
+
+
+def test_the_papers_protocol_averages_the_best_settings_networks(nested, trained, tmp_path):
+    assert len(SurvivalSettings(protocol="paper").candidates()) == 6
+    assert SurvivalSettings(protocol="paper", epochs=2).grid.epochs == ()
+    search = pd.DataFrame(nested.search)
+    assert len(search) == 3 * 4
+    assert search["diverged"].tolist() == (search["learning_rate"] > 1).tolist()
+    best = search.loc[search.groupby("fold")["c_index"].idxmax()]
+    assert best.index.tolist() == search.index[search["chosen"]].tolist()
+    assert held_out_c(nested) > 0.75
+    nested.model.save(tmp_path)
+    loaded, bag = SurvivalModel.load(tmp_path, "cpu"), read_bag(trained[0][0].bags[0])
+    assert [net.car.k for net in loaded.networks] == best["k"].repeat(2).tolist()
+    assert loaded.predict([bag])[0] == nested.model.predict([bag])[0]
+
+
+def test_nested_folds_resume_after_a_kill_and_never_see_their_test_outcomes(
+    nested, trained, tmp_path
+):
+    first = nested.predictions["fold"] == 1
+    changed = [
+        replace(p, time=100 - p.time) if out else p
+        for p, out in zip(trained[0], first, strict=True)
+    ]
+    told = []
+
+    def die(task, done, total):
+        if task == "Training" and done > 1.5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        validate(changed, tmp_path, settings=PAPER, progress=die)
+    again = validate(changed, tmp_path, settings=PAPER, progress=lambda *said: told.append(said))
+    assert told[0] == ("Training", 1, 9)
+    assert again.predictions[first]["risk"].tolist() == nested.predictions[first]["risk"].tolist()
+    assert again.search[:4] == nested.search[:4]
+    assert len(list(tmp_path.rglob("*.safetensors"))) == 3 * 3 * 2
+
+
+def test_only_a_graph_sees_arrangement_and_shuffling_blinds_it(tmp_path):
+    rng = np.random.default_rng(0)
+    levels, patients = rng.random(96), []
+    for index, (time, event) in enumerate(synthetic_outcomes(8 * (levels - 0.5), 1).to_numpy()):
+        kinds, positions = arranged_tiles(100, levels[index], rng)
+        features = (2 * np.eye(4)[kinds] + rng.normal(0, 0.1, (100, 4))).astype(np.float32)
+        write_bag(tmp_path / f"{index}.h5", TileBag(features, TileGrid(positions=positions)))
+        patients.append(Patient(f"{index:02}", (tmp_path / f"{index}.h5",), time, bool(event)))
+    folds = make_folds([p.event for p in patients], folds=2)
+    variants = paper_variants(SurvivalSettings(width=16, epochs=25, learning_rate=0.003), ["abmil"])
+    with RunFolder(tmp_path / "out", "test", {}) as folder:
+        compared = compare_models(Study(patients, folds.outer, folds.inner, CPU), variants, folder)
+    tables = paper_tables(compared)
+    (plain, _, car), (shuffled,) = tables.with_and_without, tables.shuffled
+    assert plain["c_index"].value == pytest.approx(0.5, abs=0.1)
+    assert car["gain_over_plain"].lower > 0.1
+    assert car["gain_over_plain"].value == pytest.approx(
+        car["c_index"].value - plain["c_index"].value
+    )
+    assert shuffled["change"].upper < -0.1
+    own = compared.risks[compared.risks["model"] == "CARABMIL"].groupby("fold")
+    theirs = [concordance_index(f["time"], -f["risk"], f["event"]) for _, f in own]
+    assert car["fold_mean"] == pytest.approx(np.mean(theirs))
+
+
+def test_shifted_features_are_told_from_chance(trained):
+    profile, rng = trained[1].model.config.profile, np.random.default_rng(5)
+    alike = [make_bag(share, rng) for share in rng.random(30)]
+    assert profile.distance([summarise([bag]) for bag in alike]) < profile.limit(30)
+    moved = [summarise([replace(bag, features=bag.features + 0.2)]) for bag in alike]
+    assert profile.distance(moved) > profile.limit(30)
+
+
+def test_a_released_model_predicts_as_it_did():
+    stored = Path(__file__).parent / "stored"
+    model = SurvivalModel.load(stored / "model-format-1", "cpu")
+    values, (attention,) = model.predict([read_bag(stored / "bag-format-1.h5")])
+    assert (values["risk"], values["risk_z"]) == pytest.approx((0.9024588, 0.9044189), abs=1e-4)
+    assert attention[:3] == pytest.approx([0.9837936, 0.9916920, 0.9941812], abs=1e-5)
+
+
+def test_the_readme_example_learns(trained):
+    example = (Path(__file__).parents[1] / "README.md").read_text().split("```")[1]
+    files = [patient.bags for patient in trained[0]]
+    shares = [read_bag(own[0]).features[:, 1].mean() for own in files]
+    clear = [index for index, share in enumerate(shares) if abs(share - 0.5) > 0.3][:24]
+    names = {"files": [files[i] for i in clear], "labels": [int(shares[i] > 0.5) for i in clear]}
+    torch.manual_seed(0)
+    exec(example.removeprefix("python"), names)
+    assert names["logits"].argmax(1).tolist() == names["targets"].tolist()

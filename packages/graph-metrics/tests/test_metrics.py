@@ -51,6 +51,30 @@ def test_feature_search_across_blocks():
     np.testing.assert_array_equal(found, distances.argsort(axis=1)[:, 1:5])
 
 
+@pytest.mark.parametrize("copies", [1, 3, 400])
+def test_the_shortlist_loses_no_neighbour_that_single_precision_cannot_tell_apart(copies):
+    rng = np.random.default_rng(copies)
+    features = 100 * rng.normal(size=(1200 // copies, 8)).repeat(copies, axis=0)
+    features += rng.integers(-9, 9, features.shape) / 16
+    features = np.rint(features * 16) / 16
+    positions = np.c_[np.arange(1200), np.zeros(1200)]
+    squared = np.square(features[:, None] - features).sum(axis=2) + np.diag([np.inf] * 1200)
+    found = nearest_neighbours(features, 2, positions=positions).indices
+    np.testing.assert_array_equal(
+        np.take_along_axis(squared, found, 1), np.sort(squared, axis=1)[:, :2]
+    )
+
+
+def test_probes_estimate_the_score_with_an_honest_standard_error():
+    features = np.random.default_rng(0).normal(size=(1024, 16))
+    a, b = nearest_neighbours(GRID, 8), nearest_neighbours(features, 8)
+    exact, estimates = deltacon(a, b), [deltacon(a, b, probes=32, seed=s) for s in range(60)]
+    assert exact.standard_error == 0
+    assert np.abs(np.divide(estimates, exact) - 1).max() < 0.015
+    scaled = [(estimate - exact) / estimate.standard_error for estimate in estimates]
+    assert (np.mean(scaled), np.std(scaled)) == pytest.approx((0, 1), abs=0.35)
+
+
 @given(st.integers(2, 90), st.booleans(), st.sampled_from([None, 0.02, 0.9]))
 def test_deltacon_matches_the_dense_inverse(count, weighted, epsilon):
     rng = np.random.default_rng(count)

@@ -14,6 +14,7 @@ from wsi_core import (
     TileGrid,
     atomic_path,
     read_bag,
+    read_rows,
     write_bag,
 )
 
@@ -108,3 +109,13 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
 
 def test_errors_cross_process_borders():
     assert str(pickle.loads(pickle.dumps(InputError("a", "b", "C.")))) == "a: b. C."
+
+
+@pytest.mark.parametrize("dim", [2, 5])
+def test_some_rows_are_read_as_the_whole_bag_has_them(tmp_path, dim):
+    positions = np.argwhere(np.ones((4, 5))).astype(float)
+    features, rows = np.random.default_rng(0).random((20, dim), np.float32), np.array([7, 2, 19, 2])
+    write_bag(tmp_path / "a.h5", TileBag(features, TileGrid(positions=positions)))
+    np.save(tmp_path / "features.npy", np.c_[np.ones(20), positions, features])
+    for path in tmp_path.iterdir():
+        np.testing.assert_array_equal(read_rows(path, rows, dim), features[rows])

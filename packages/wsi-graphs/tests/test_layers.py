@@ -8,7 +8,10 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from wsi_graphs import (
+    ChebyshevGraphConv,
+    Edges,
     MeanGraphConv,
+    NeighbourAttention,
     SoftmaxGraphConv,
     SymmetricGraphConv,
     dgl,
@@ -26,6 +29,7 @@ LAYERS = [
     lambda: SymmetricGraphConv(4, 4),
     lambda: SoftmaxGraphConv(4),
 ]
+ALL_LAYERS = [*LAYERS, lambda: ChebyshevGraphConv(4, 4), lambda: NeighbourAttention(4, 2)]
 GRID = np.argwhere(np.ones((9, 9)))
 
 
@@ -79,6 +83,31 @@ def test_softmax_aggregation_matches_brute_force_and_dgl(tiles, temperature):
     assert_close(layer(graph, x), layer.mlp(x + pooled))
 
 
+@given(lattices, st.integers(1, 5))
+def test_chebyshev_convolution_matches_dgl(tiles, terms):
+    graph, x = grid_graph([*tiles, (9, 9), (9, 10)]), features(len(tiles) + 2)
+    layer, theirs = ChebyshevGraphConv(4, 6, terms), dgl_nn.ChebConv(4, 6, terms, activation=None)
+    theirs.linear = layer.linear
+    assert_same_with_gradients(layer(graph, x), theirs(graph, x, [2.0]), x, layer.linear.weight)
+
+
+@given(st.sampled_from([2, 30, 128, 300]), st.integers(1, 20))
+def test_neighbour_attention_matches_dgl(count, k):
+    x, layer = features(count), NeighbourAttention(4, heads=2)
+    graph = knn_graph(torch.rand(count, 2), k)
+    query, key, value = layer.project(9 * x).view(count, 3, 2, 2).unbind(1)
+    scores = (dgl.ops.u_dot_v(graph, key, query) / 2**0.5).clamp(-5, 5)
+    pooled = dgl.ops.u_mul_e_sum(graph, value, dgl.ops.edge_softmax(graph, scores))
+    assert_same_with_gradients(layer(graph, 9 * x), layer.output(pooled.flatten(1)), x)
+
+
+def test_stacked_graphs_stay_apart():
+    parts = [Edges.of(knn_graph(GRID[:count]), torch.device("cpu")) for count in (20, 12)]
+    x = features(40)
+    product = Edges.stacked(parts, 20, torch.device("cpu")) @ x
+    assert_close(product, torch.cat([parts[0] @ x[:20], parts[1] @ x[20:32], torch.zeros(8, 4)]))
+
+
 @pytest.mark.parametrize("make", LAYERS)
 @pytest.mark.parametrize("build", [grid_graph, knn_graph])
 @pytest.mark.parametrize("hops", [1, 3])
@@ -91,7 +120,7 @@ def test_a_subgraph_gives_the_whole_graphs_result(make, build, hops):
     assert_close(local[part.targets], whole[targets])
 
 
-@pytest.mark.parametrize("make", LAYERS)
+@pytest.mark.parametrize("make", ALL_LAYERS)
 def test_a_lone_tile_and_mixed_precision(make):
     with torch.autocast("cpu", torch.bfloat16):
         outputs = [make()(knn_graph(GRID[:count]), features(count)) for count in (1, 20)]
@@ -100,7 +129,7 @@ def test_a_lone_tile_and_mixed_precision(make):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("make", LAYERS)
+@pytest.mark.parametrize("make", ALL_LAYERS)
 def test_layers_agree_on_a_gpu(make):
     graph, x, layer = knn_graph(GRID), features(81), make()
     expected = layer(graph, x).detach()

@@ -1,20 +1,22 @@
 """Context-Aware Regularization: a graph autoencoder to put before any MIL model."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from carmil.losses import car_loss
-from wsi_graphs import DGLGraph, Edges, MeanGraphConv, knn_graph
+from carmil.layout import Layouts, Place, join_groups
+from carmil.losses import car_losses
+from wsi_core import InputError
+from wsi_graphs import MeanGraphConv
 
 
 class CAR(nn.Module):
     """`z, penalty = CAR(dim)(features, positions)`: the spatial encoder and decoder.
 
     Give `z` to a model, and add `penalty` to its loss. In evaluation mode the decoder is not run,
-    and the penalty is 0.
+    and the penalty is 0. With `columns`, the penalty is estimated from that many of the n.
     """
 
     def __init__(
@@ -26,9 +28,10 @@ class CAR(nn.Module):
         decoder_layers: int = 1,
         k: int = 8,
         rectify_input: bool = True,
+        columns: int | None = None,
     ) -> None:
         super().__init__()
-        self.k = k
+        self.k, self.columns = k, columns
         self.width = width or dim
         widths = [dim, *[self.width] * encoder_layers]
         self.encoder = nn.ModuleList(
@@ -40,19 +43,29 @@ class CAR(nn.Module):
         )
 
     def forward(
-        self, features: Tensor, positions: ArrayLike | DGLGraph | Edges
+        self, features: Tensor, positions: Place | Sequence[Place] | Layouts, decode: bool = True
     ) -> tuple[Tensor, Tensor]:
-        """One bag: features (n, dim), with positions (n, 2) in tile widths or a ready graph."""
-        graph = (
-            positions if isinstance(positions, DGLGraph | Edges) else knn_graph(positions, self.k)
-        )
-        edges = Edges.of(graph, features.device)
-        z = features
-        for layer in self.encoder:
-            z = layer(edges, z)
-        if not self.training:
-            return z, torch.zeros((), device=z.device)
-        u = z
-        for layer in self.decoder:
-            u = layer(edges, u)
-        return z, car_loss(u, edges)
+        """One bag: features (n, dim), with positions (n, 2) in tile widths or a ready graph.
+
+        Or a batch: features (bags, n, dim), padded at the end, with the positions of each bag.
+        The penalty is then the mean over the bags.
+        """
+        if features.ndim == 2:
+            layouts = Layouts([positions])  # type: ignore[list-item]
+            if (placed := layouts.groups(self.k, features.device)[0].tiles) != len(features):
+                cause = f"it has {len(features)} tiles and {placed} positions"
+                raise InputError("the bag", cause, "Give one position for each tile.")
+            z, penalty = self.forward(features[None], layouts, decode)
+            return z[0], penalty
+        encoded, penalties = [], []
+        for group, z in Layouts.of(positions).split(features, self.k):  # type: ignore[arg-type]
+            for layer in self.encoder:
+                z = layer(group.edges, z)
+            encoded.append((group, z))
+            if self.training and decode:
+                u = z
+                for layer in self.decoder:
+                    u = layer(group.edges, u)
+                penalties.append(car_losses(u, group, self.columns))
+        penalty = torch.cat(penalties).mean() if penalties else features.new_zeros(())
+        return join_groups(encoded, features.shape[1]), penalty

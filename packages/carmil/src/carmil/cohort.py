@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from wsi_core import TileBag, read_bag
+import numpy as np
+from numpy.typing import NDArray
 
-_CACHE_BYTES = 4 * 2**30
+from wsi_core import TileBag, TileGrid, read_bag, read_rows
+
+_CACHE_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -17,20 +20,40 @@ class Patient:
 
 
 class BagCache:
-    """Keeps the first bags that fit. Epochs go through every bag, so evicting would not help."""
+    """Keeps every grid, and the first features that fit. Epochs go through every bag, so evicting
+    would not help. Of the other bags only the drawn rows are read.
+    """
 
     def __init__(self, limit_bytes: int = _CACHE_BYTES) -> None:
         self._bags: dict[Path, TileBag] = {}
-        self._room = limit_bytes
+        self._shapes: dict[Path, tuple[TileGrid, int]] = {}
+        self._limit = self._room = limit_bytes
 
-    def __call__(self, patient: Patient) -> list[TileBag]:
-        return [self._read(path) for path in patient.bags]
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        """Another process reads the files for itself."""
+        return BagCache, (self._limit,)
 
-    def _read(self, path: Path) -> TileBag:
+    def bag(self, path: Path) -> TileBag:
         if path in self._bags:
             return self._bags[path]
         bag = read_bag(path, need_features=True)
+        self._shapes[path] = bag.grid, bag.features.shape[1]
         if bag.features.nbytes <= self._room:
             self._bags[path] = bag
             self._room -= bag.features.nbytes
         return bag
+
+    def grid(self, path: Path) -> TileGrid:
+        return self._shape(path)[0]
+
+    def dim(self, path: Path) -> int:
+        return self._shape(path)[1]
+
+    def rows(self, path: Path, rows: NDArray[np.intp]) -> NDArray[np.float32]:
+        dim = self.dim(path)
+        return self._bags[path].features[rows] if path in self._bags else read_rows(path, rows, dim)
+
+    def _shape(self, path: Path) -> tuple[TileGrid, int]:
+        if path not in self._shapes:
+            self.bag(path)
+        return self._shapes[path]

@@ -1,26 +1,32 @@
-"""Cross-validation by patient. Nothing about a held-out patient reaches their fold's network."""
+"""Cross-validation by patient: a held-out risk for everyone, and a model for new cohorts."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from carmil.cohort import BagCache, Patient
+from carmil.cohort import Patient
+from carmil.ensembles import Ensemble, Study, train_ensembles
 from carmil.model import SurvivalConfig, SurvivalModel, describe_risk
 from carmil.network import CARMIL
-from carmil.prediction import predict
+from carmil.prediction import Values, predict
 from carmil.provenance import FeatureSource
 from carmil.settings import SurvivalSettings
-from carmil.training import fit
-from wsi_cohort import Item, Result, RunFolder, fingerprint, run_items
-from wsi_cohort.run_folder import STATE
+from carmil.shift import FeatureProfile, digest, summarise
+from wsi_cohort import Item, Result, RunFolder, run_items
+from wsi_cohort.folds import inner_folds
+from wsi_cohort.stats.calibration import SurvivalCurve
 from wsi_core import Progress, no_progress
-from wsi_core.models import choose_device, load_weights, save_weights
+from wsi_core.models import choose_device
+
+_PATIENTS_AN_ITEM = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +34,10 @@ class CrossValidation:
     predictions: pd.DataFrame
     """`patient`, `fold`, `time`, `event`, `risk`, `risk_z` and `risk_group`, each held out."""
     model: SurvivalModel
+    search: list[dict[str, Any]]
+    """For each `fold`, each point of the grid with its inner `c_index`, and whether it was
+    `chosen`.
+    """
 
 
 def cross_validate(
@@ -37,68 +47,102 @@ def cross_validate(
     settings: SurvivalSettings,
     folder: RunFolder,
     *,
+    inner: ArrayLike | None = None,
+    time_unit: str | None = None,
+    endpoint: str | None = None,
     device: str | torch.device = "auto",
+    executor: Executor | None = None,
     progress: Progress = no_progress,
 ) -> CrossValidation:
-    """Fit one network for each fold, numbered from 1. Those that are done are kept in `folder`."""
-    device = choose_device(device)
-    folds = np.asarray(folds, np.int64)
-    inputs = fingerprint(
-        folds.tolist(), *(part for p in patients for part in (p.name, p.time, p.event, *p.bags))
+    """`folds` are numbered from 1, and `inner` is as in `Folds`. What is done is kept in
+    `folder`.
+    """
+    outer = np.asarray(folds, np.int64)
+    if inner is None:
+        inner = inner_folds(outer, [patient.event for patient in patients], settings.seed)
+    study = Study(patients, outer, np.asarray(inner, np.int64), choose_device(device))
+    ensembles = train_ensembles(study, settings, folder, executor=executor, progress=progress)
+    items = [
+        Item(str(start), ensembles[0].inputs, patients[start : start + _PATIENTS_AN_ITEM])
+        for start in range(0, len(patients), _PATIENTS_AN_ITEM)
+    ]
+    job = _RiskJob(study, settings, ensembles)
+    done = run_items(
+        folder, "risks", items, job, executor=executor, keep_going=False, progress=progress
     )
-    numbers = range(1, int(folds.max()) + 1)
-    work = partial(_fit_fold, patients, folds, settings, device, BagCache(), progress)
-    items = [Item(f"fold-{number}", inputs, number) for number in numbers]
-    results = run_items(folder, "folds", items, work, keep_going=False, progress=progress)
+    rows = pd.DataFrame(row for result in done for row in result.values["patients"])
+    risks = np.array(rows["risks"].tolist()).reshape(len(patients), len(ensembles), -1)
 
-    risks = np.array([result.values["risks"] for result in results])
-    seen = {number: risks[number - 1, folds != number] for number in numbers}
-    scales = {number: _scale(seen[number]) for number in numbers}
+    by_fold = risks.mean(axis=2)
+    scales = {fold: _scale(by_fold[outer != fold, fold - 1]) for fold in study.folds}
     predictions = pd.DataFrame(
         {"patient": patient.name, "fold": fold, "time": patient.time, "event": int(patient.event)}
-        | describe_risk(risks[fold - 1, index], *scales[fold])
-        for index, (patient, fold) in enumerate(zip(patients, folds, strict=True))
+        | describe_risk(own[fold - 1], *scales[fold])
+        for patient, fold, own in zip(patients, outer, by_fold, strict=True)
     )
-    means, sds, _ = np.array(list(scales.values())).T
-    mean, sd, median = _scale(((risks.T - means) / sds).mean(axis=1))
+
+    kept = _final_members(len(ensembles), risks.shape[2])
+    means, sds, _ = np.array([_scale(risks[outer != f + 1, f, m]) for f, m in kept]).T
+    standardised = (np.stack([risks[:, f, m] for f, m in kept], axis=1) - means) / sds
+    mean, sd, median = _scale(standardised.mean(axis=1))
     config = SurvivalConfig(
         settings=settings,
         features=features,
+        member_changes=tuple(ensembles[fold].changes for fold, _ in kept),
         member_means=tuple(means),
         member_sds=tuple(sds),
         risk_mean=mean,
         risk_sd=sd,
         risk_median=median,
         seen_patients=tuple(patient.name for patient in patients),
+        seen_bags=tuple(sorted(rows["digests"].explode())),
+        profile=FeatureProfile.of(rows["summary"].tolist()),
+        curve=SurvivalCurve.fit(*(predictions[c] for c in ("time", "event", "risk_z")), time_unit),
+        endpoint=endpoint,
     )
-    networks = [CARMIL(features.dim, settings).to(device) for _ in numbers]
-    for number, network in zip(numbers, networks, strict=True):
-        load_weights(_fold_folder(folder.path, number), network)
-    return CrossValidation(predictions, SurvivalModel(config, networks))
+    networks = [ensembles[fold].load(study, settings, member) for fold, member in kept]
+    search = [
+        {"fold": fold} | point | {"chosen": own.changes.items() <= point.items()}
+        for fold, own in enumerate(ensembles, 1)
+        for point in own.search
+    ]
+    return CrossValidation(predictions, SurvivalModel(config, networks), search)
 
 
-def _fit_fold(
-    patients: Sequence[Patient],
-    folds: NDArray[np.int64],
-    settings: SurvivalSettings,
-    device: torch.device,
-    read: BagCache,
-    progress: Progress,
-    number: int,
-    staging: Path,
-) -> Result:
-    training = [patient for patient, fold in zip(patients, folds, strict=True) if fold != number]
-    own = settings.model_copy(update={"seed": settings.seed * settings.folds + number})
-    network = fit(training, own, device=device, read=read, progress=progress)
-    save_weights(_fold_folder(staging, number), network)
-    risks = [predict([network], read(patient), settings).risks[0] for patient in patients]
-    return Result(values={"risks": list(map(float, risks))})
+def _final_members(folds: int, members: int) -> list[tuple[int, int]]:
+    """(fold, member), from 0: one of each repeat, from inner folds in turn.
+
+    The paper's protocol then gives a model of 15 networks, as large as each ensemble it scored.
+    """
+    repeats = max(1, members // folds)
+    return [
+        (fold, ((fold + repeat) * repeats + repeat) % members)
+        for fold in range(folds)
+        for repeat in range(repeats)
+    ]
 
 
-def _fold_folder(root: Path, number: int) -> Path:
-    return root / STATE / f"fold-{number}"
+@dataclass(frozen=True, eq=False)
+class _RiskJob:
+    """Every network scores a patient, so that their features are read once."""
+
+    study: Study
+    settings: SurvivalSettings
+    ensembles: list[Ensemble]
+
+    @cached_property
+    def networks(self) -> list[CARMIL]:
+        return [net for own in self.ensembles for net in own.load_all(self.study, self.settings)]
+
+    def __call__(self, patients: Sequence[Patient], _: Path) -> Result:
+        rows = [
+            {"risks": predict(self.networks, bags).tolist(), "summary": summarise(bags)}
+            | {"digests": list(map(digest, bags))}
+            for bags in map(self.study.bags, patients)
+        ]
+        return Result(values={"patients": rows})
 
 
-def _scale(risks: NDArray[np.float64]) -> tuple[float, float, float]:
+def _scale(risks: Values) -> tuple[float, float, float]:
     """Mean, standard deviation and median."""
     return float(risks.mean()), float(risks.std()) or 1.0, float(np.median(risks))

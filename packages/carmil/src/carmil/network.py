@@ -4,23 +4,26 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
+from carmil.batches import pad_bags
 from carmil.car import CAR
+from carmil.layout import Layouts, Place
+from carmil.mil.base import MilOutput
 from carmil.mil.registry import mil_builder
 from carmil.settings import SurvivalSettings
-from wsi_graphs import DGLGraph, Edges
+from wsi_core import InputError
+
+_CONTRACT = "It is built as Class(dim), and called as model(features, mask) for one risk a patient."
 
 
 class CarmilOutput(NamedTuple):
     risk: Tensor
     """(patients,)"""
     attention: list[Tensor]
-    """For each patient, (tiles,)."""
+    """For each patient, (tiles,); empty for a model that has none."""
     penalty: Tensor
-    """The mean CAR loss: 0 in evaluation mode, or without CAR."""
+    """The mean CAR loss: 0 in evaluation mode, without CAR, or with β = 0."""
 
 
 class CARMIL(nn.Module):
@@ -28,22 +31,64 @@ class CARMIL(nn.Module):
 
     def __init__(self, dim: int, settings: SurvivalSettings | None = None, **changes: Any) -> None:
         super().__init__()
-        settings = SurvivalSettings(**dict(settings or {}) | changes)
+        self.settings = settings = SurvivalSettings(**dict(settings or {}) | changes)
         names = {"width", "encoder_layers", "decoder_layers", "k", "rectify_input"}
-        self.car = CAR(dim, **settings.model_dump(include=names)) if settings.car else None
+        sizes = settings.model_dump(include=names)
+        self.car = CAR(dim, **sizes, columns=settings.car_columns) if settings.car else None
         self.mil = mil_builder(settings.mil)(self.car.width if self.car else dim)
 
     def forward(
-        self, features: Sequence[Tensor], positions: Sequence[ArrayLike | DGLGraph | Edges]
+        self,
+        features: Sequence[Tensor] | Tensor,
+        positions: Sequence[Place] | Layouts,
+        mask: Tensor | None = None,
     ) -> CarmilOutput:
-        """For each patient: features (tiles, dim), with positions (tiles, 2) or a ready graph."""
-        penalty = torch.zeros((), device=features[0].device)
-        if self.car:
-            features, penalties = zip(*map(self.car, features, positions), strict=True)
-            penalty = torch.stack(penalties).mean()
-        masks = [torch.ones(len(bag), dtype=torch.bool, device=bag.device) for bag in features]
-        risk, attention = self.mil(
-            pad_sequence(list(features), batch_first=True), pad_sequence(masks, batch_first=True)
+        """For each patient: features (tiles, dim), with positions (tiles, 2) or a ready graph.
+
+        With `mask`, the features are a padded batch, as `collate_bags` makes it.
+        """
+        layouts = Layouts.of(positions)
+        if mask is None:
+            features, mask = pad_bags(list(features))
+        assert isinstance(features, Tensor)
+        tiles, penalty = self.encode(features, layouts)
+        output = self.pool(tiles, mask, layouts)
+        rows = () if output.attention is None else output.attention
+        attention = [row[:size] for row, size in zip(rows, mask.sum(1).tolist(), strict=False)]
+        return CarmilOutput(output.risk, attention, penalty)
+
+    def encode(self, features: Tensor, layouts: Layouts) -> tuple[Tensor, Tensor]:
+        """What the MIL model is given, and the CAR loss."""
+        if self.car is None:
+            return features, torch.zeros((), device=features.device)
+        return self.car(features, layouts, decode=self.settings.beta > 0)
+
+    def pool(self, tiles: Tensor, mask: Tensor, layouts: Layouts) -> MilOutput:
+        said = self.mil(tiles, mask, *[layouts] * getattr(self.mil, "uses_layouts", False))
+        output = MilOutput(*said) if isinstance(said, tuple) else MilOutput(said)
+        if not isinstance(output.risk, Tensor) or output.risk.numel() != len(tiles):
+            cause = f"it does not return {len(tiles)} risks for {len(tiles)} patients"
+            raise InputError(f"--mil {self.settings.mil}", cause, _CONTRACT)
+        if output.attention is None or output.attention.numel() != mask.numel():
+            return output._replace(risk=output.risk.reshape(-1), attention=None)
+        return output._replace(
+            risk=output.risk.reshape(-1), attention=output.attention.view_as(mask)
         )
-        unpadded = [row[: len(bag)] for row, bag in zip(attention, features, strict=True)]
-        return CarmilOutput(risk, unpadded, penalty)
+
+
+def check_model(dim: int, settings: SurvivalSettings) -> None:
+    """Refuse, before any training, a user's model that breaks the contract or reads padding."""
+    if ":" not in settings.mil:
+        mil_builder(settings.mil)
+        return
+    source, corners = f"--mil {settings.mil}", torch.cartesian_prod(*[torch.arange(16.0)] * 2)
+    features = torch.randn(256, dim, generator=torch.Generator().manual_seed(0))
+    try:
+        network = CARMIL(dim, settings).eval()
+        alone = network([features[:128]], [corners[:128]]).risk[0]
+        padded = network([features[:128], features], [corners[:128], corners]).risk[0]
+    except (RuntimeError, TypeError) as error:
+        raise InputError(source, f"it failed on a trial batch ({error})", _CONTRACT) from error
+    if not torch.isclose(alone, padded, rtol=1e-4, atol=1e-5):
+        cause = "a patient's risk changed with the padding and the rest of the batch"
+        raise InputError(source, cause, "Leave out the tiles where the mask is false.")

@@ -1,43 +1,111 @@
-"""A patient's risk, and each tile's attention, averaged over draws that cover every tile."""
+"""A patient's risk, and what each tile had to do with it, over draws that cover every tile."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from carmil.draws import covering_rows, drawn_features, drawn_graph
+from carmil.batches import BagBatch, DrawnBag, collate_bags
+from carmil.draws import Rows, covering_rows, layout_of
+from carmil.layout import tiles_at_once
+from carmil.mil.base import masked_mean
 from carmil.network import CARMIL
-from carmil.settings import SurvivalSettings
 from wsi_core import TileBag
+
+Values = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)
-class Prediction:
-    risks: NDArray[np.float64]
+class Explanation:
+    risks: Values
     """One for each network."""
-    attention: list[NDArray[np.float64]]
+    attention: list[Values] | None
     """For each bag, one value a row: 1 is the attention of the patient's average tile."""
+    contributions: list[Values]
+    """Likewise: how far the tile pushes the risk above that of the patient's average tile."""
 
 
 @torch.inference_mode()
 def predict(
-    networks: Sequence[CARMIL], bags: Sequence[TileBag], settings: SurvivalSettings
-) -> Prediction:
-    """`bags` are the slides of one patient, and the networks are in evaluation mode."""
-    device = next(networks[0].parameters()).device
-    totals, counts = [np.zeros(len(bag)) for bag in bags], [np.zeros(len(bag)) for bag in bags]
+    networks: Sequence[CARMIL], bags: Sequence[TileBag], *, shuffled: bool = False
+) -> Values:
+    """Each network's risk. `bags` are one patient's slides; the networks are in evaluation mode."""
+    risks = [
+        torch.stack([net(batch.features, batch.layouts, batch.mask).risk for net in networks])
+        for _, batch in _batches(networks[0], bags, shuffled)
+    ]
+    return torch.cat(risks, dim=1).double().mean(1).cpu().numpy()
+
+
+def explain(
+    networks: Sequence[CARMIL], bags: Sequence[TileBag], scales: Sequence[float]
+) -> Explanation:
+    """As `predict`, with maps. Each network's contributions are divided by its scale."""
+    starts = np.cumsum([0, *map(len, bags)])
+    attention, contributions, counts = np.zeros((3, starts[-1]))
     risks = []
-    for rows in covering_rows(bags, settings.tiles):
-        features = drawn_features(bags, rows, device)
-        edges = drawn_graph(bags, rows, settings.k, device)
-        outputs = [network([features], [edges]) for network in networks]
-        risks.append([float(output.risk) for output in outputs])
-        shares = torch.stack([output.attention[0] for output in outputs]).mean(0).cpu()
-        parts = (shares * len(shares)).split([len(taken) for taken in rows])
-        for total, count, taken, part in zip(totals, counts, rows, parts, strict=True):
-            total[taken] += part.numpy()
-            count[taken] += 1
-    attention = [total / count for total, count in zip(totals, counts, strict=True)]
-    return Prediction(np.mean(risks, axis=0), attention)
+    for draws, batch in _batches(networks[0], bags):
+        outputs = [_explain_batch(network, batch) for network in networks]
+        risks.append(np.stack([output[0] for output in outputs]))
+        rows = np.array([np.concatenate(list(map(np.add, draw, starts))) for draw in draws])
+        np.add.at(counts, rows, len(networks))
+        for (_, shares, parts), scale in zip(outputs, scales, strict=True):
+            np.add.at(attention, rows, shares * rows.shape[1])
+            np.add.at(contributions, rows, parts * rows.shape[1] / scale)
+    contributions /= counts
+    return Explanation(
+        np.concatenate(risks, axis=1).mean(axis=1),
+        np.split(attention / counts, starts[1:-1]) if attention.any() else None,
+        np.split(contributions - contributions.mean(), starts[1:-1]),
+    )
+
+
+def _explain_batch(network: CARMIL, batch: BagBatch) -> tuple[Values, Values, Values]:
+    """Each draw's risk; its tiles' attention (0 if there is none) and contributions.
+
+    Unless the model gives them, a contribution is how much the risk rises as the tile goes from
+    the draw's average tile to itself, by the gradient halfway. They add up to the draw's risk.
+    """
+    with torch.no_grad():
+        tiles = network.encode(batch.features, batch.layouts)[0]
+        risk, attention, parts = network.pool(tiles, batch.mask, batch.layouts)
+    if parts is None:
+        apart = tiles - masked_mean(tiles, batch.mask)[:, None]
+        with torch.enable_grad():
+            halfway = (tiles - apart / 2).requires_grad_()
+            total = network.pool(halfway, batch.mask, batch.layouts).risk.sum()
+            parts = torch.linalg.vecdot(torch.autograd.grad(total, halfway)[0], apart)
+    parts = parts + (risk - parts.sum(1))[:, None] / parts.shape[1]
+    return (
+        _array(risk),
+        _array(torch.zeros_like(parts) if attention is None else attention),
+        _array(parts),
+    )
+
+
+def _array(values: Tensor) -> Values:
+    return values.detach().double().cpu().numpy()
+
+
+def _batches(
+    network: CARMIL, bags: Sequence[TileBag], shuffled: bool = False
+) -> Iterator[tuple[list[list[Rows]], BagBatch]]:
+    """Draws, which are all of one size, with the batch that they make."""
+    settings, device = network.settings, next(network.parameters()).device
+    grids = [bag.grid for bag in bags]
+    size = sum(min(settings.tiles, len(bag)) for bag in bags)
+    numbered = enumerate(covering_rows(grids, settings.tiles, settings.sampling))
+    while some := list(islice(numbered, max(1, tiles_at_once(device) // size))):
+        drawn = []
+        for number, rows in some:
+            layout = layout_of(grids, rows, settings.sampling)
+            parts = [bag.features[taken] for bag, taken in zip(bags, rows, strict=True)]
+            features = torch.from_numpy(np.concatenate(parts)).to(device)
+            drawn.append(
+                DrawnBag(features, replace(layout, shuffle_seed=number) if shuffled else layout)
+            )
+        yield [rows for _, rows in some], collate_bags(drawn)

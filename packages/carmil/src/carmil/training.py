@@ -1,57 +1,91 @@
-"""Fitting one network to a set of patients."""
+"""Fitting networks to a set of patients."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from carmil.batches import BagBatch, BagDataset, collate_bags
 from carmil.cohort import BagCache, Patient
-from carmil.draws import drawn_features, drawn_graph
 from carmil.losses import cox_loss
 from carmil.network import CARMIL
 from carmil.settings import SurvivalSettings
-from wsi_core import InputError, Progress, no_progress
-from wsi_core.models import seeded
-from wsi_graphs import Edges
+from wsi_core import Progress, no_progress
+from wsi_core.models import fast_products, seeded
 
 
-def fit(
+@dataclass(eq=False)
+class Learner:
+    """A network with its optimiser."""
+
+    network: CARMIL
+    optimiser: torch.optim.Optimizer
+    has_diverged: bool = False
+
+    @classmethod
+    def start(cls, dim: int, settings: SurvivalSettings, device: torch.device) -> "Learner":
+        with seeded(settings.seed):
+            network = CARMIL(dim, settings).to(device)
+        rate = settings.learning_rate
+        return cls(network, torch.optim.Adam(network.parameters(), rate, fused=True))
+
+    def step(self, batch: BagBatch) -> torch.Tensor:
+        """One step down (1 − β) Cox + β CAR. The batch's targets are times and events."""
+        settings = self.network.settings
+        beta = settings.beta if settings.car else 0.0
+        output = self.network(batch.features, batch.layouts, batch.mask)
+        loss = (1 - beta) * cox_loss(output.risk, *batch.targets) + beta * output.penalty
+        self.optimiser.zero_grad()
+        loss.backward()
+        self.optimiser.step()
+        self.has_diverged |= not loss.isfinite()
+        return loss.detach()
+
+
+def fit_together(
     patients: Sequence[Patient],
-    settings: SurvivalSettings,
+    wanted: Sequence[SurvivalSettings],
     *,
     device: torch.device,
-    read: BagCache | None = None,
+    cache: BagCache | None = None,
     progress: Progress = no_progress,
-) -> CARMIL:
-    """Minimise (1 − β) Cox + β CAR for a fixed number of epochs; nothing is selected."""
-    read = read or BagCache()
-    rng = np.random.default_rng(settings.seed)
-    with seeded(settings.seed):
-        network = CARMIL(read(patients[0])[0].features.shape[1], settings).to(device)
-    optimiser = torch.optim.Adam(network.parameters(), settings.learning_rate, fused=True)
-    beta = settings.beta if settings.car else 0.0
-    whole_graphs: dict[str, Edges] = {}
+) -> list[CARMIL | None]:
+    """A network for each of the settings, or None where the loss diverged. Nothing is selected.
 
-    def draw(patient: Patient) -> tuple[Tensor, Edges]:
-        bags = read(patient)
-        rows = [bag.grid.draw(settings.tiles, rng) for bag in bags]
-        edges = whole_graphs.get(patient.name) or drawn_graph(bags, rows, settings.k, device)
-        if all(len(bag) <= settings.tiles for bag in bags):
-            whole_graphs[patient.name] = edges
-        return drawn_features(bags, rows, device), edges
-
-    for epoch in range(settings.epochs):
-        order = rng.permutation(len(patients))
-        for indices in np.array_split(order, max(1, len(order) // settings.batch_size)):
-            batch = [patients[index] for index in indices]
-            output = network(*zip(*map(draw, batch), strict=True))
-            survival = cox_loss(output.risk, [p.time for p in batch], [p.event for p in batch])
-            loss = (1 - beta) * survival + beta * output.penalty
-            if not loss.isfinite():
-                raise InputError("training", "the loss diverged", "Lower learning_rate.")
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-        progress("Epochs", epoch + 1, settings.epochs)
-    return network.eval()
+    They share their batches and graphs, which the first settings describe. Of those that differ
+    only in epochs, the shorter are checkpoints of the longest.
+    """
+    first = wanted[0]
+    dataset = BagDataset(
+        [patient.bags for patient in patients],
+        [(float(patient.time), bool(patient.event)) for patient in patients],
+        tiles=first.tiles,
+        sampling=first.sampling,
+        cache=cache,
+    )
+    runs = [settings.model_copy(update={"epochs": 1}) for settings in wanted]
+    learners = {run: Learner.start(dataset.dim, run, device) for run in dict.fromkeys(runs)}
+    fitted: list[CARMIL | None] = [None] * len(wanted)
+    epochs, steps = max(s.epochs for s in wanted), max(1, len(patients) // first.batch_size)
+    rng = np.random.default_rng(first.seed)
+    with seeded(first.seed), fast_products(device):
+        for epoch in range(1, epochs + 1):
+            for step, indices in enumerate(np.array_split(rng.permutation(len(patients)), steps)):
+                batch = collate_bags([dataset.draw(index, rng) for index in indices])
+                batch = batch._replace(
+                    features=batch.features.to(device), mask=batch.mask.to(device)
+                )
+                for learner in learners.values():
+                    learner.step(batch)
+                progress("Steps", (epoch - 1) * steps + step + 1, epochs * steps)
+            learners = {run: own for run, own in learners.items() if not own.has_diverged}
+            for index, (run, settings) in enumerate(zip(runs, wanted, strict=True)):
+                if settings.epochs == epoch and run in learners:
+                    learners[run].optimiser.zero_grad()
+                    fitted[index] = network = copy.deepcopy(learners[run].network).eval()
+                    network.settings = settings
+            if not learners:
+                break
+    return fitted

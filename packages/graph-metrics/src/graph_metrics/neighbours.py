@@ -9,6 +9,9 @@ from scipy.spatial import KDTree
 from wsi_core import InputError, reading_order
 
 _BLOCK_ELEMENTS = 2**22
+_MIN_BLOCK_ROWS = 128
+# One product of two rows costs about as much as this many inside a product of matrices.
+_SHORTLIST_COST = 200
 _TREE_MAX_DIMENSIONS = 3
 # Distances that agree to this many steps of their range are ties.
 _STEPS = 2**36
@@ -74,18 +77,35 @@ def _search_tree(points: NDArray[np.float64], k: int) -> Neighbours:
 
 
 def _search_blocks(points: NDArray[np.float64], k: int) -> Neighbours:
-    count = len(points)
+    """Single precision makes a shortlist that is sure to hold the nearest; double ranks it."""
+    count, dim = points.shape
     points = points - points.mean(axis=0)
     norms = np.einsum("nd,nd->n", points, points)
-    step = 4 * float(norms.max()) / _STEPS or 1.0
+    largest = float(norms.max()) or 1.0
+    step = 4 * largest / _STEPS
+    rough = points / np.sqrt(largest)
+    rough = rough.astype(np.float32) if count > _SHORTLIST_COST * k else rough
+    halves = (norms / largest / 2).astype(rough.dtype)
+    # Twice the most that rounding can move a product, and room for ties.
+    slack = 2 * (dim + 4) * np.finfo(rough.dtype).eps * np.sqrt(halves + 1 / 8) + 8 / _STEPS
     indices, distances = np.empty((count, k), np.intp), np.empty((count, k))
-    block = max(1, _BLOCK_ELEMENTS // count)
+    block = max(_MIN_BLOCK_ROWS, _BLOCK_ELEMENTS // count)
     for start in range(0, count, block):
         rows = slice(start, start + block)
-        squared = (norms[rows, None] + norms - 2 * points[rows] @ points.T).clip(min=0)
-        keys = np.rint(squared / step).astype(np.int64) * count + np.arange(count)
-        np.fill_diagonal(keys[:, start:], np.iinfo(np.int64).max)
-        keys.partition(k - 1, axis=1)
-        indices[rows] = np.sort(keys[:, :k], axis=1) % count
-        distances[rows] = np.sqrt(np.take_along_axis(squared, indices[rows], 1))
+        apart = rough[rows] @ rough.T
+        np.subtract(halves, apart, out=apart)
+        np.fill_diagonal(apart[:, start:], np.inf)
+        limit = np.partition(apart, k - 1, axis=1)[:, k - 1] + slack[rows]
+        own, other = np.divmod(np.flatnonzero(apart <= limit[:, None]), count)
+        if rough.dtype == np.float64:
+            products = norms[other] / 2 - apart[own, other] * largest
+        elif len(own) * _SHORTLIST_COST > 2 * apart.size:  # Many duplicates.
+            products = (points[rows] @ points.T)[own, other]
+        else:
+            lists = np.split(other, np.flatnonzero(np.diff(own)) + 1)
+            products = np.concatenate([points[o] @ points[i] for i, o in enumerate(lists, start)])
+        squared = (norms[rows][own] + norms[other] - 2 * products).clip(min=0)
+        order = np.lexsort((other, np.rint(squared / step), own))
+        best = order[np.searchsorted(own, np.arange(len(apart)))[:, None] + np.arange(k)]
+        indices[rows], distances[rows] = other[best], np.sqrt(squared[best])
     return Neighbours(indices, distances)

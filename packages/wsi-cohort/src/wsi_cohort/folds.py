@@ -92,6 +92,11 @@ def _inner(
     return inner
 
 
+def inner_folds(outer: ArrayLike, event: ArrayLike, seed: int = 0) -> NDArray[np.int64]:
+    """(folds, patients): each outer fold's training patients, split again; 0 for the rest."""
+    return _inner(np.asarray(outer, np.int64), np.asarray(event, bool), None, seed)
+
+
 def make_folds(
     event: ArrayLike,
     site: ArrayLike | None = None,

@@ -5,7 +5,7 @@ import itertools
 import logging
 import shutil
 import tempfile
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -136,7 +136,8 @@ class RunFolder:
 
     def _adopt_settings(self) -> None:
         earlier = _stored_settings(self.path)
-        if earlier != self._settings:
+        changed = [k for k in self._settings | earlier if earlier.get(k) != self._settings.get(k)]
+        if changed:
             records = {path: _read(path) for path in self._state.glob("records/*/*.json")}
             # A run whose items all failed has nothing to protect, whatever its summary says.
             items = [record for path, record in records.items() if path.parent.name != "summary"]
@@ -146,19 +147,14 @@ class RunFolder:
                 cause = f"it holds the results of {earlier.get('command')}"
                 raise InputError(self.path, cause, "Choose another folder with -o.")
             if has_results and not self._overwrite:
-                name = next(
-                    k for k in self._settings | earlier if earlier.get(k) != self._settings.get(k)
-                )
+                name = changed[0]
                 raise InputError(
                     self.path,
                     f"it holds results made with {name} = {earlier.get(name)}, "
                     f"not {self._settings.get(name)}",
                     "Choose another folder with -o, or add --overwrite to replace them.",
                 )
-            for path, record in records.items():
-                for name, stamp in record.files.items():
-                    self._make_room(name, stamp)
-                path.unlink()
+            self._delete(records)
             atomic_write(self._state / "settings.json", to_json(self._settings, indent=2))
 
     def finished(self, stage: str, key: str, inputs: str) -> Result | None:
@@ -222,6 +218,16 @@ class RunFolder:
             )
             atomic_write(record_path, record.model_dump_json())
         shutil.rmtree(staging)
+
+    def discard(self, stage: str) -> None:
+        """Delete a stage's results, once a later stage has taken what it needs from them."""
+        self._delete(list(self._state.glob(f"records/{stage}/*.json")))
+
+    def _delete(self, record_paths: Iterable[Path]) -> None:
+        for path in record_paths:
+            for name, stamp in _read(path).files.items():
+                self._make_room(name, stamp)
+            path.unlink()
 
     def others(self, stage: str, keys: Container[str], version: str) -> list[str]:
         """Items of earlier runs whose files stay. Those that other weights made are set aside."""

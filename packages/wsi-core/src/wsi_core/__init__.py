@@ -6,6 +6,7 @@ from wsi_core.errors import InputError
 from wsi_core.formats.layouts import bag_id, name_bags
 from wsi_core.formats.native import write_bag
 from wsi_core.formats.registry import BAG_SUFFIXES, read_bag
+from wsi_core.formats.rows import read_rows
 from wsi_core.grid import TileGrid, reading_order
 from wsi_core.progress import Progress, no_progress
 
@@ -22,6 +23,7 @@ __all__ = [
     "name_bags",
     "no_progress",
     "read_bag",
+    "read_rows",
     "reading_order",
     "write_bag",
 ]

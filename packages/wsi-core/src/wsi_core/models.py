@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -20,6 +21,7 @@ from wsi_core.errors import InputError
 FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "weights.safetensors"
+_GENERATOR = threading.RLock()
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -43,9 +45,23 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 
 
 @contextmanager
+def fast_products(device: torch.device) -> Iterator[None]:
+    """TensorFloat-32 products on a GPU: several times faster, with the range of float32."""
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high" if device.type == "cuda" else before)
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
+
+
+@contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed torch inside the block, and leave the caller's CPU generator as it was."""
-    with torch.random.fork_rng(devices=[]):
+    """Seed torch inside the block, and leave the caller's CPU generator as it was.
+
+    The generator is the whole process's, so threads take turns.
+    """
+    with _GENERATOR, torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         yield
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-Progress: TypeAlias = Callable[[str, int, int], None]
-"""Called with a task's name, the steps done, and the steps in all."""
+Progress: TypeAlias = Callable[[str, float, int], None]
+"""Called with a task's name, the steps done (with a share of a long one), and the steps in all."""
 
 
-def no_progress(task: str, done: int, total: int) -> None:
+def no_progress(task: str, done: float, total: int) -> None:
     """The default listener, which ignores every report."""

@@ -1,5 +1,6 @@
 """A graph's edges as torch tensors. DGL's wheels have no CUDA, so the arithmetic is done here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -28,8 +29,20 @@ class Edges:
             return graph
         sources, targets = (ends.long() for ends in graph.edges())
         weights = graph.edata["weight"] if "weight" in graph.edata else torch.ones(len(sources))
-        degrees = graph.ndata[DEGREE] if DEGREE in graph.ndata else graph.in_degrees()
+        # DGL's own in_degrees() wakes a pool of threads, which takes a millisecond.
+        degrees = graph.ndata.get(DEGREE, targets.bincount(minlength=graph.num_nodes()))
         return cls(*(tensor.to(device) for tensor in (sources, targets, weights, degrees)))
+
+    @classmethod
+    def stacked(cls, parts: Sequence["Edges"], nodes: int, device: torch.device) -> "Edges":
+        """One graph in which each part takes `nodes` nodes; those that it lacks have no edges."""
+        columns = (
+            [part.sources + index * nodes for index, part in enumerate(parts)],
+            [part.targets + index * nodes for index, part in enumerate(parts)],
+            [part.weights for part in parts],
+            [functional.pad(part.degrees, (0, nodes - len(part))) for part in parts],
+        )
+        return cls(*(torch.cat(column).to(device) for column in columns))
 
     def __len__(self) -> int:
         """The number of nodes."""
@@ -42,6 +55,24 @@ class Edges:
     @cached_property
     def transposed(self) -> Self:
         return replace(self, sources=self.targets, targets=self.sources)
+
+    @cached_property
+    def plus_transposed(self) -> Self:
+        """A + Aᵀ."""
+        return replace(
+            self,
+            sources=torch.cat([self.sources, self.targets]),
+            targets=torch.cat([self.targets, self.sources]),
+            weights=self.weights.repeat(2),
+        )
+
+    @cached_property
+    def scaled_laplacian(self) -> Self:
+        """−D^-½ A D^-½ for A made symmetric: the Laplacian, moved from 0..2 to −1..1."""
+        both = self.plus_transposed
+        scale = both.weights.new_zeros(len(self)).index_add_(0, both.targets, both.weights)
+        scale = scale.clamp(min=1e-12).rsqrt()
+        return replace(both, weights=-both.weights * scale[both.sources] * scale[both.targets])
 
     @cached_property
     def row_normalised(self) -> Self:
@@ -69,9 +100,11 @@ class Edges:
     @cached_property
     def rows(self) -> tuple[Tensor, Tensor, Tensor]:
         """Compressed rows: the columns, where each row starts, and the weights."""
-        targets, order = self.targets.sort(stable=True)
-        starts = torch.searchsorted(targets, torch.arange(len(self), device=targets.device))
-        return self.sources[order], starts, self.weights[order]
+        order, counts = (
+            self.targets.argsort(stable=True),
+            self.targets.bincount(minlength=len(self)),
+        )
+        return self.sources[order], counts.cumsum(0) - counts, self.weights[order]
 
 
 class _Product(torch.autograd.Function):

@@ -21,6 +21,7 @@ for panel, functions in {
         statistics.cohort,
         survival.train_survival,
         survival.predict_survival,
+        survival.compare_survival,
         statistics.survival_stats,
         survival.context_awareness,
     ),

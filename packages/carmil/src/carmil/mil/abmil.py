@@ -1,9 +1,8 @@
 """Gated attention pooling (Ilse et al. 2018)."""
 
-import torch
 from torch import Tensor, nn
 
-from carmil.mil.base import MilOutput
+from carmil.mil.base import MilOutput, mlp, softmax_over_tiles, weighted_sum
 
 
 class ABMIL(nn.Module):
@@ -15,13 +14,10 @@ class ABMIL(nn.Module):
         self.content = nn.Linear(width, width)
         self.gate = nn.Linear(width, width)
         self.score = nn.Linear(width, 1)
-        self.head = nn.Sequential(
-            nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, 1)
-        )
+        self.head = mlp(width, 128, 64, 1)
 
     def forward(self, features: Tensor, mask: Tensor) -> MilOutput:
         tiles = self.embed(features)
-        scores = self.score(self.content(tiles).tanh() * self.gate(tiles).sigmoid())[..., 0]
-        attention = scores.masked_fill(~mask, -torch.inf).softmax(dim=1)
-        pooled = torch.einsum("pt,ptw->pw", attention, tiles)
-        return MilOutput(self.head(pooled)[:, 0], attention)
+        scores = self.score(self.content(tiles).tanh() * self.gate(tiles).sigmoid())
+        attention = softmax_over_tiles(scores, mask)
+        return MilOutput(self.head(weighted_sum(attention, tiles))[:, 0], attention)

@@ -50,6 +50,16 @@ class Outcomes:
     def events(self) -> int:
         return int(self.patients["event"].sum())
 
+    @property
+    def endpoint(self) -> str | None:
+        """OS, DSS and so on, where the table's layout says."""
+        names = list(self.rows.cells.columns)
+        used = find_column(names, self.layout.event)
+        for endpoint in ENDPOINTS:
+            if (known := recognise(names, endpoint)) and find_column(names, known.event) == used:
+                return endpoint.upper()
+        return None
+
     def __str__(self) -> str:
         return f"{self.events} events of {len(self.patients)} patients"
 

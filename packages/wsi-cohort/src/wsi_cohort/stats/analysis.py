@@ -15,7 +15,7 @@ from wsi_cohort.stats.cox import CoxFit, Term, encode, fit_cox
 from wsi_cohort.stats.curves import log_rank
 from wsi_core import InputError
 
-_YEAR = {"days": 365, "months": 12, "years": 1}
+YEAR = {"days": 365, "months": 12, "years": 1}
 _MIN_AT_RISK = 0.1
 
 
@@ -120,7 +120,7 @@ def _default_horizons(patients: pd.DataFrame, unit: str | None) -> list[float]:
     events = patients["time"][patients["event"] == 1]
     if events.empty:
         return []
-    years = [float(count * _YEAR[unit]) for count in (1, 3, 5)] if unit in _YEAR else []
+    years = [float(count * YEAR[unit]) for count in (1, 3, 5)] if unit in YEAR else []
     usable = [
         t for t in years if events.min() <= t and (patients["time"] > t).mean() >= _MIN_AT_RISK
     ]

@@ -25,10 +25,14 @@ class Estimate:
     p: float | None = None
 
     def __str__(self) -> str:
+        return self.text()
+
+    def text(self, digits: int = 3) -> str:
         if self.value is None:
             return "not estimable"
-        interval = "" if self.lower is None else f" ({self.lower:.3f} to {self.upper:.3f})"
-        return f"{self.value:.3f}{interval}"
+        style = f"z.{digits}f"
+        interval = "" if self.lower is None else f" ({self.lower:{style}} to {self.upper:{style}})"
+        return f"{self.value:{style}}{interval}"
 
 
 def resamples(patients: int, count: int = RESAMPLES, seed: int = 0) -> Iterator[Weights]:

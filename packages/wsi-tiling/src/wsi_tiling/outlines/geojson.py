@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import shapely
+from numpy.typing import NDArray
 from shapely.geometry import mapping, shape
 
-from wsi_core import atomic_write
+from wsi_core import TileGrid, atomic_path, atomic_write
 from wsi_tiling.masks import place, repair
 from wsi_tiling.outlines.outline import Frame, Outline
 from wsi_tiling.slide import Slide
@@ -64,3 +66,31 @@ def write_annotations(
         )
     collection = {"type": "FeatureCollection", "features": features}
     atomic_write(path, json.dumps(collection, separators=(",", ":"), allow_nan=False))
+
+
+def write_tiles(
+    path: str | Path,
+    grid: TileGrid,
+    measurements: Mapping[str, NDArray[np.float64]],
+    colours: NDArray[np.uint8],
+    origin_px: tuple[int, ...] = (0, 0),
+) -> None:
+    """A heatmap that QuPath can import: one detection a tile. `origin_px` is the bounds' corner."""
+    assert grid.coords is not None and grid.span_px is not None
+    ring = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)]) * grid.span_px - origin_px
+    # Written one at a time, since a slide has up to millions.
+    with atomic_path(path) as partial, partial.open("w") as file:
+        file.write('{"type":"FeatureCollection","features":[')
+        for row, corner in enumerate(grid.coords):
+            measured = {name: float(f"{own[row]:.5g}") for name, own in measurements.items()}
+            feature = {
+                "type": "Feature",
+                "geometry": {"type": "Polygon", "coordinates": [(corner + ring).tolist()]},
+                "properties": {
+                    "objectType": "detection",
+                    "color": colours[row].tolist(),
+                    "measurements": measured,
+                },
+            }
+            file.write("," * bool(row) + json.dumps(feature, separators=(",", ":")))
+        file.write("]}")

@@ -1,4 +1,4 @@
-"""`context-awareness`, `train-survival` and `predict-survival`."""
+"""The commands that train and apply survival models. Their options are the workflows' own."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -26,35 +26,64 @@ FeaturesMpp = Annotated[
 ]
 
 
+Clinical = Annotated[Path, typer.Option(help="The outcome table: CSV, TSV or xlsx.")]
+Protocol = Annotated[
+    str | None,
+    typer.Option(help="quick (the default), or paper: nested folds and a grid, 50 times the work."),
+]
+FoldCount = Annotated[int | None, typer.Option(help="Cross-validation folds (default: 5).")]
+Epochs = Annotated[int | None, typer.Option(help="Epochs of training (default: 20).")]
+FoldsBy = Annotated[
+    str | None,
+    typer.Option(help="site, patient, or auto: by site if every fold gets enough events."),
+]
+Splits = Annotated[Path | None, typer.Option(help="Your own folds: a table of patient and fold.")]
+OwnMil = Annotated[
+    str | None, typer.Option(help="The model's own module:Class, if that is in this folder.")
+]
+_MODELS = (
+    "meanpool, abmil, chowder, additivemil, multideepmil, miltransformer, miltransformer-pos, "
+    "deepgraphsurv, lamil, or your own module:Class"
+)
+
+
 def context_awareness(
     features: Features,
     out: Out = Path("context-awareness"),
+    model: Annotated[
+        Path | None, typer.Option(help="Score the spatial encoder of this train-survival folder.")
+    ] = None,
     tiles: Annotated[int, typer.Option(min=3, help="The most tiles to draw from a slide.")] = 1000,
     k: Annotated[int, typer.Option(min=1, help="Neighbours of each tile.")] = 8,
+    probes: Annotated[
+        int | None, typer.Option(min=2, help="Estimate the score from this many probes (try 32).")
+    ] = None,
+    mil: OwnMil = None,
+    features_encoder: FeaturesEncoder = None,
+    features_mpp: FeaturesMpp = None,
     *,
     run: "workflows.Run",
 ) -> "workflows.Summary":
     """Measure with DeltaCon how well features follow the layout of their slides."""
-    return workflows.context_awareness(features, out, tiles=tiles, k=k, run=run)
+    return workflows.context_awareness(**locals())
 
 
 def train_survival(
     features: Features,
     out: Out,
-    clinical: Annotated[Path, typer.Option(help="The outcome table: CSV, TSV or xlsx.")],
-    mil: Annotated[str | None, typer.Option(help="The MIL model (default: abmil).")] = None,
+    clinical: Clinical,
+    mil: Annotated[str | None, typer.Option(help=f"{_MODELS} (default: abmil).")] = None,
     car: Annotated[
-        bool | None, typer.Option("--car/--no-car", help="Use spatial context (default: yes).")
+        bool | None,
+        typer.Option(
+            "--car/--no-car", help="Use CAR (default: unless the model has a graph of its own)."
+        ),
     ] = None,
-    folds: Annotated[int | None, typer.Option(help="Cross-validation folds (default: 5).")] = None,
-    epochs: Annotated[int | None, typer.Option(help="Epochs of training (default: 20).")] = None,
-    folds_by: Annotated[
-        str | None,
-        typer.Option(help="site, patient, or auto: by site if every fold gets enough events."),
-    ] = None,
-    splits: Annotated[
-        Path | None, typer.Option(help="Your own folds: a table of patient and fold.")
-    ] = None,
+    protocol: Protocol = None,
+    folds: FoldCount = None,
+    epochs: Epochs = None,
+    folds_by: FoldsBy = None,
+    splits: Splits = None,
     all_slides: AllSlides = False,
     config: Config = None,
     features_encoder: FeaturesEncoder = None,
@@ -64,23 +93,31 @@ def train_survival(
     run: "workflows.Run",
 ) -> "workflows.Summary":
     """Train CARMIL on features and outcomes, cross-validated by patient."""
-    return workflows.train_survival(
-        features,
-        out,
-        clinical=clinical,
-        columns=columns,
-        splits=splits,
-        all_slides=all_slides,
-        folds_by=folds_by,
-        config=config,
-        features_encoder=features_encoder,
-        features_mpp=features_mpp,
-        run=run,
-        mil=mil,
-        car=car,
-        folds=folds,
-        epochs=epochs,
-    )
+    return workflows.train_survival(**locals())
+
+
+def compare_survival(
+    features: Features,
+    out: Out,
+    clinical: Clinical,
+    mil: Annotated[
+        list[str] | None, typer.Option(help=f"{_MODELS}. Repeat it for more (default: all).")
+    ] = None,
+    protocol: Protocol = None,
+    folds: FoldCount = None,
+    epochs: Epochs = None,
+    folds_by: FoldsBy = None,
+    splits: Splits = None,
+    all_slides: AllSlides = False,
+    config: Config = None,
+    features_encoder: FeaturesEncoder = None,
+    features_mpp: FeaturesMpp = None,
+    *,
+    columns: "OutcomeColumns",
+    run: "workflows.Run",
+) -> "workflows.Summary":
+    """Compare MIL models with and without CAR: the CARMIL paper's tables, for your cohort."""
+    return workflows.compare_survival(**locals())
 
 
 def predict_survival(
@@ -90,6 +127,13 @@ def predict_survival(
     ],
     out: Out,
     model: Annotated[Path, typer.Option(help="The output folder of train-survival.")],
+    clinical: Annotated[
+        Path | None, typer.Option(help="An outcome table, for an external validation.")
+    ] = None,
+    slides: Annotated[
+        list[Path] | None, typer.Option(help="The slides of given features, for the pictures.")
+    ] = None,
+    mil: OwnMil = None,
     encoder: Annotated[
         str | None, typer.Option(help="The model's encoder, if its weights have moved.")
     ] = None,
@@ -98,17 +142,8 @@ def predict_survival(
     features_encoder: FeaturesEncoder = None,
     features_mpp: FeaturesMpp = None,
     *,
+    columns: "OutcomeColumns",
     run: "workflows.Run",
 ) -> "workflows.Summary":
-    """Give each patient a risk, and each slide a heatmap of attention."""
-    return workflows.predict_survival(
-        sources,
-        out,
-        model=model,
-        encoder=encoder,
-        all_slides=all_slides,
-        slide_mpp=slide_mpp,
-        features_encoder=features_encoder,
-        features_mpp=features_mpp,
-        run=run,
-    )
+    """Give each patient a risk, and each slide heatmaps of what it rests on."""
+    return workflows.predict_survival(**locals())

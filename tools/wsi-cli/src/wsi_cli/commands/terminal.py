@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 from rich import progress as bars
 from rich.console import Console
@@ -18,6 +19,8 @@ from wsi_core import Progress
 _out = Console(markup=False, emoji=False, highlight=False)
 _err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 _LOG_EVERY_S = 30
+# A step can be a whole fit, so the time left needs a long memory.
+_PACE_OVER_S = 24 * 3600
 _MAX_PROBLEMS = 20
 
 
@@ -31,42 +34,54 @@ class _Messages(logging.Handler):
         _err.print(_plain(self.format(record), style), soft_wrap=True)
 
 
+def _status(task: bars.Task) -> str:
+    left = task.time_remaining
+    return f"{task.description} {task.fields['count']}" + (
+        f", {timedelta(seconds=left)} left" if left else ""
+    )
+
+
 @contextmanager
 def live_progress() -> Iterator[Progress]:
     """Bars on a terminal; in a log file, a line now and then."""
     columns = (
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
-        bars.MofNCompleteColumn(),
+        bars.TaskProgressColumn("{task.fields[count]}"),
         bars.TimeRemainingColumn(),
     )
     tasks: dict[str, bars.TaskID] = {}
     logged_at = time.monotonic()
 
-    def report(task: str, done: int, total: int) -> None:
+    def report(task: str, done: float, total: int) -> None:
         nonlocal logged_at
+        count = f"{done:,}/{total:,}" if isinstance(done, int) else f"{done / total:.0%}"
         if task not in tasks:
-            tasks[task] = live.add_task(task, total=total, completed=done)
-        live.update(tasks[task], completed=done, total=total)
+            tasks[task] = live.add_task(task, total=total, completed=done, count=count)
+        live.update(tasks[task], completed=done, total=total, count=count)
         if done >= total:
             live.remove_task(tasks.pop(task))
         if not _err.is_terminal and time.monotonic() - logged_at > _LOG_EVERY_S:
             logged_at = time.monotonic()
-            _err.print(
-                "; ".join(f"{t.description} {t.completed}/{t.total}" for t in live.tasks)
-                or f"{task} done"
-            )
+            _err.print("; ".join(map(_status, live.tasks)) or f"{task} done", soft_wrap=True)
 
     handler, loggers = (
         _Messages(),
-        [logging.getLogger(name) for name in ("wsi_cli", "wsi_cohort", "wsi_tiling")],
+        [
+            logging.getLogger(name)
+            for name in ("wsi_cli", "wsi_cohort", "wsi_tiling", "carmil", "gcunet")
+        ],
     )
     for logger in loggers:
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
     try:
         with bars.Progress(
-            *columns, console=_err, transient=True, disable=not _err.is_terminal
+            *columns,
+            console=_err,
+            transient=True,
+            speed_estimate_period=_PACE_OVER_S,
+            disable=not _err.is_terminal,
         ) as live:
             yield report
     finally:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -40,6 +41,8 @@ class Section:
     """Also save the rows as `<name>.csv`."""
     wide: bool = False
     """Show the pictures large, however many there are."""
+    small: bool = False
+    """Show the pictures as thumbnails."""
 
 
 def write_report(
@@ -53,7 +56,7 @@ def write_report(
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"display": display, "data_uri": _data_uri}
-    environment.tests["numeric"] = lambda value: value is None or isinstance(value, Number)
+    environment.tests["numeric"] = _is_numeric
     page = environment.get_template("page.html").render(
         title=title,
         facts=facts,
@@ -65,6 +68,12 @@ def write_report(
         version=version("wsi-cli"),
     )
     atomic_write(path, page)
+
+
+def _is_numeric(value: object) -> bool:
+    """Also a number with its interval."""
+    is_estimate = isinstance(value, str) and re.fullmatch(r"[-\d.]+ \([-\d.]+ to [-\d.]+\)", value)
+    return value is None or isinstance(value, Number) or bool(is_estimate)
 
 
 def _data_uri(picture: Picture, count: int) -> str:

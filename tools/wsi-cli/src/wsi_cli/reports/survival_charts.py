@@ -1,9 +1,12 @@
-"""Kaplan-Meier curves and forest plots, as SVG."""
+"""The charts of survival reports, as SVG."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from wsi_cli.reports.charts import to_svg
@@ -90,4 +93,69 @@ def forest_plot(terms: Sequence[Term]) -> bytes:
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right", "left"]].set_visible(False)
     texts.set_axis_off()
+    return to_svg(figure)
+
+
+def calibration_plot(groups: pd.DataFrame, unit: str | None, title: str) -> bytes:
+    """Each time's groups; or everyone, where the cohort is too small for groups."""
+    figure = Figure(figsize=(6.8, 4.4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], color="grey", linewidth=0.8, linestyle="--")
+    for time, own in groups.groupby("time"):
+        own = own[own["group"] > 0] if own["group"].any() else own
+        errors = np.abs(own[["lower", "upper"]].to_numpy().T - own["observed"].to_numpy())
+        label = f"at {time:g} {unit or ''}"
+        axes.errorbar(
+            own["predicted"],
+            own["observed"],
+            errors,
+            fmt="o-",
+            linewidth=1,
+            label=label,
+            clip_on=False,
+        )
+    axes.set(
+        xlim=(0, 1),
+        ylim=(0, 1),
+        aspect="equal",
+        xlabel="Predicted survival",
+        ylabel="Observed survival",
+    )
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(frameon=False, title=title, alignment="left", loc="outside right upper")
+    return to_svg(figure)
+
+
+def awareness_against_c_index(
+    folds: Sequence[Mapping[str, Any]], controls: Mapping[str, float], y_label: str
+) -> bytes:
+    """The CARMIL paper's figure 2. Models with β = 0 are hollow, in their model's colour."""
+    figure = Figure(figsize=(8, 4.6), layout="constrained")
+    axes = figure.subplots()
+    colours: dict[str, str] = {}
+    for label, own in pd.DataFrame(folds).dropna().groupby("model", sort=False):
+        model, is_control, _ = label.partition(", β = 0")
+        colour = colours.setdefault(model, f"C{len(colours)}")
+        points = own[["deltacon", "c_index"]]
+        face = "none" if is_control else colour
+        axes.scatter(
+            *points.T.to_numpy(),
+            22,
+            edgecolors=colour,
+            facecolors=face,
+            label=None if is_control else label,
+        )
+        if not is_control:
+            mean, sd = points.mean().to_numpy(), points.std().fillna(0).to_numpy()
+            axes.add_patch(
+                Rectangle(
+                    tuple(mean - sd), 2 * sd[0], 2 * sd[1], color=colour, alpha=0.15, linewidth=0
+                )
+            )
+    axes.scatter([], [], 22, edgecolors="grey", facecolors="none", label="The same with β = 0")
+    for (label, value), style in zip(controls.items(), (":", "--"), strict=True):
+        axes.axvline(value, color="#1d2330", linewidth=1, linestyle=style, label=label)
+    axes.set(xlabel="Context-awareness (DeltaCon)", ylabel=y_label)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(frameon=False, loc="outside right upper")
     return to_svg(figure)

@@ -5,6 +5,7 @@ from .health import doctor as doctor
 from .inspection import info as info
 from .options import Run as Run
 from .summary import Summary as Summary
+from .survival_comparison import compare_survival as compare_survival
 from .survival_prediction import predict_survival as predict_survival
 from .survival_statistics import survival_stats as survival_stats
 from .survival_training import train_survival as train_survival

@@ -73,7 +73,7 @@ def demo(out: str | Path = "wsi-demo", *, patients: int = 80, run: Run = DEFAULT
             replace(segmented.sections[0], title="GCUNet: TLS of new patients, by maturity"),
             replace(scored.sections[0], title="GCUNet: scores on those patients"),
             replace(survival.sections[0], title="CARMIL: survival by predicted risk"),
-            replace(predicted.sections[1], title="CARMIL: attention on new patients' slides"),
+            replace(predicted.sections[1], title="CARMIL: risk on new patients' slides"),
             Section("The commands behind this page", repeat, commands),
         ]
         notice = synthetic_notice([SYNTHETIC_PREFIX])

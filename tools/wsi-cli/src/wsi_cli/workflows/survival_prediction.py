@@ -1,23 +1,32 @@
-"""`predict-survival`: a risk for each patient, and a heatmap for each slide."""
+"""`predict-survival`: a risk for each patient, and heatmaps for each slide."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from carmil import FeatureSource, SurvivalConfig, SurvivalModel
-from wsi_cli.reports.heatmaps import write_heatmap
-from wsi_cli.reports.page import Section
+from carmil import FeatureSource, SurvivalConfig
+from wsi_cli.reports.page import Picture, Section
 from wsi_cli.workflows import results
 from wsi_cli.workflows.bag_job import BagJob
 from wsi_cli.workflows.bag_sources import find_bags_or_slides, is_bag, survey_bags
+from wsi_cli.workflows.cohort_summary import tell_understood
+from wsi_cli.workflows.external_validation import (
+    Findings,
+    check_shift,
+    read_same_endpoint,
+    validate,
+)
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
-from wsi_cli.workflows.slide_sources import with_scale
+from wsi_cli.workflows.patient_job import BagSource, PatientJob, load_survival_model
+from wsi_cli.workflows.slide_sources import find_sources, with_scale
 from wsi_cli.workflows.summary import Summary
+from wsi_cli.workflows.survival_cohort import allow_own_models, without_outcome
 from wsi_cohort import (
     Item,
+    OutcomeColumns,
     Result,
     RunFolder,
     SlideEntry,
@@ -27,10 +36,11 @@ from wsi_cohort import (
     run_items,
 )
 from wsi_cohort.run_folder import HEATMAPS
-from wsi_core import InputError, TileBag, read_bag
+from wsi_core import InputError, TileBag
 from wsi_core.models import model_files
 
 _RISK_COLUMNS = ("risk", "risk_z", "risk_group")
+_GALLERY_TILES = 12
 
 
 def predict_survival(
@@ -38,6 +48,10 @@ def predict_survival(
     out: str | Path,
     *,
     model: str | Path,
+    clinical: str | Path | None = None,
+    columns: OutcomeColumns | None = None,
+    slides: Sources | None = None,
+    mil: str | None = None,
     encoder: str | None = None,
     all_slides: bool = False,
     slide_mpp: float | None = None,
@@ -47,14 +61,21 @@ def predict_survival(
 ) -> Summary:
     """Slides are first embedded as the model's training features were, into `features/`.
 
+    `clinical` adds an external validation. `slides` says where the slides of given features are,
+    for the pictures. `mil` lets a model's own `module:Class` be found in the current folder.
     `encoder` says where the same weights are now, if they were read from a folder that has moved.
     """
+    allow_own_models([mil])
     model = Path(model).resolve()
-    job = _PatientJob(
+    job = PatientJob(
         model, fingerprint(*model_files(model)), run.device, features_encoder, features_mpp
     )
-    config = job.load().config
+    config = load_survival_model(model, job.weights, run.device).config
+    outcomes = read_same_endpoint(clinical, columns, config) if clinical else None
+    if outcomes:
+        tell_understood(outcomes)
     entries = find_bags_or_slides(sources, out)
+    pictured = {e.slide: e.path for e in find_sources(slides, None, out)} if slides else {}
     unused = results.slides_not_used(entries, all_slides)
 
     def check(entry: SlideEntry, bag: TileBag) -> None:
@@ -64,14 +85,8 @@ def predict_survival(
     with RunFolder(
         out, "predict-survival", {"model": model, "all_slides": all_slides}, overwrite=run.overwrite
     ) as folder:
-        bags, embedded = _embed_slides(
-            folder,
-            [entry for entry in entries if entry.slide not in unused],
-            config,
-            encoder,
-            slide_mpp,
-            run,
-        )
+        used = [entry for entry in entries if entry.slide not in unused]
+        bags, embedded = _embed_slides(folder, used, config, encoder, slide_mpp, run)
         survey = survey_bags(bags, check, run.progress)
         known = {entry.slide: entry for entry in (*entries, *survey.entries)}
         states = dict.fromkeys(unused, Result()) | embedded
@@ -79,12 +94,17 @@ def predict_survival(
             if result.status != "ok" or entry.slide not in states:
                 states[entry.slide] = result
 
-        patients = survey.by_patient()
+        patients = {
+            name: [BagSource(e.slide, e.path, pictured.get(e.slide)) for e in own]
+            for name, own in survey.by_patient().items()
+        }
+        if outcomes and patients:  # Names that match nothing should stop the run now.
+            without_outcome({patient_key(name): name for name in patients}, outcomes, "a risk")
         # A patient's name is any text, so their first slide names the item.
         items = [
             Item(
                 own[0].slide,
-                fingerprint(job.weights, *(p for e in own for p in (e.slide, e.path))),
+                fingerprint(job.weights, *(p for e in own for p in vars(e).values())),
                 own,
             )
             for own in patients.values()
@@ -98,52 +118,98 @@ def predict_survival(
             executor=run.executor,
             progress=run.progress,
         )
-        by_patient = dict(zip(patients, risks, strict=True))
-        for name, risk in by_patient.items():
-            if risk.status != "ok":
+        found = {}
+        for name, risk in zip(patients, risks, strict=True):
+            if risk.status == "ok":
+                found[name] = risk.values
+            else:
                 states |= {entry.slide: risk for entry in patients[name]}
 
         seen = set(map(patient_key, config.seen_patients))
         predictions = [
             {"patient": name, "site": site, "slides": len(patients.get(name, ()))}
-            | {key: by_patient.get(name, Result()).values.get(key) for key in _RISK_COLUMNS}
-            | {"in_training": patient_key(name) in seen}
+            | {key: own.get(key) for key in _RISK_COLUMNS}
+            | {"in_training": patient_key(name) in seen or own.get("has_seen_bag", False)}
+            | {
+                "feature_shift": config.profile.distance([own["summary"]])
+                if own and config.profile
+                else None
+            }
             for name, site in {entry.patient: entry.site for entry in known.values()}.items()
+            for own in [found.get(name, {})]
         ]
+        new = [
+            row["patient"] for row in predictions if row["risk_group"] and not row["in_training"]
+        ]
+        shift, warning = check_shift([found[name]["summary"] for name in new], config)
+        external = (
+            validate(predictions, outcomes, config, run.seed or 0) if outcomes else Findings()
+        )
         rows = results.slide_rows(
             list(known.values()), [states[slide] for slide in known], (), unused
         )
-        pictures = results.existing_pictures(
-            (
-                folder.path / HEATMAPS / f"{row['slide']}.png",
-                f"{row['slide']}: {by_patient[row['patient']].values['risk_group']} risk",
-            )
-            for row in rows
-            if row["status"] == "ok" and not row["left_out"]
-        )
-        groups = [row["risk_group"] for row in predictions if row["risk_group"]]
+        groups = [own["risk_group"] for own in found.values()]
         trained_on = sum(bool(row["in_training"]) for row in predictions)
         facts = {"Patients with a risk": len(groups), "High risk": groups.count("high")}
         facts |= {"Patients that the model was trained on": trained_on} if trained_on else {}
         meaning = (
             "A higher risk means an earlier event. risk_z counts standard deviations from the "
             "training cohort's mean, and the groups split at that cohort's median. The risk of a "
-            "patient that the model was trained on is no test of it."
+            "patient that the model was trained on is no test of it. feature_shift is about 1 for "
+            "features like the training patients', and unusual above 3."
         )
-        attention = "Bright tiles weighed most in the risk, in either direction."
+        synthetic = results.synthetic_notice(known, config.seen_patients)
         return results.finish(
             folder,
             "Predicted risk",
-            values={"patients": len(groups), "predictions": predictions},
-            facts={**facts, "Slides done": results.slides_done(rows)},
+            values={"patients": len(groups), "predictions": predictions} | shift | external.values,
+            facts=external.facts | facts | {"Slides done": results.slides_done(rows)},
             slides=rows,
-            tables={"predictions.csv": pd.DataFrame(predictions)},
+            tables={"predictions.csv": pd.DataFrame(predictions)} | external.tables,
+            texts=external.texts,
             sections=[
+                *external.sections,
                 Section("Patients", meaning, predictions),
-                Section("Attention", attention, pictures=pictures),
+                *_picture_sections(folder.path, patients, found),
             ],
-            notice=results.synthetic_notice(known, config.seen_patients),
+            notice=f"{synthetic} {warning}".strip(),
         )
+
+
+def _picture_sections(
+    root: Path, patients: Mapping[str, Sequence[BagSource]], found: Mapping[str, Mapping[str, Any]]
+) -> list[Section]:
+    def maps(title: str, text: str, suffix: str) -> Section:
+        pictures = results.existing_pictures(
+            (root / HEATMAPS / f"{bag.slide}{suffix}", f"{bag.slide}: {own['risk_group']} risk")
+            for name, own in found.items()
+            for bag in patients[name]
+        )
+        return Section(title, text * bool(pictures), pictures=pictures)
+
+    def gallery(title: str, sign: int) -> Section:
+        tiles = pd.DataFrame(tile for own in found.values() for tile in own["gallery"])
+        if tiles.empty:
+            return Section(title)
+        tiles = tiles.sort_values("contribution", ascending=sign < 0, kind="stable")
+        # No one slide may fill the gallery while there are others.
+        each = max(2, _GALLERY_TILES // max(2, tiles["slide"].nunique()))
+        pictures = [
+            Picture(root / t.file, f"{t.contribution:+.1f}: {t.slide} at {t.x_px}, {t.y_px}")
+            for t in tiles.groupby("slide").head(each).head(_GALLERY_TILES).itertuples()
+        ]
+        return Section(title, pictures=pictures, small=True)
+
+    pushes = (
+        "Red tiles push the risk above the training cohort's mean, and blue ones below it. Their "
+        "mean is the patient's risk_z. Each map has its own scale."
+    )
+    return [
+        maps("Contributions", pushes, ".contribution.png"),
+        gallery("Tiles of highest risk", 1),
+        gallery("Tiles of lowest risk", -1),
+        maps("Attention", "Bright tiles weighed most in the risk, in either direction.", ".png"),
+    ]
 
 
 def _embed_slides(
@@ -175,27 +241,3 @@ def _embed_slides(
         if states.get(entry.slide, Result()).status == "ok"
     ]
     return bags, states
-
-
-@dataclass(frozen=True)
-class _PatientJob:
-    model: Path
-    weights: str
-    """The model's fingerprint, so that one retrained in place is loaded again."""
-    device: str
-    features_encoder: str | None
-    features_mpp: float | None
-
-    @lru_cache(maxsize=1)  # noqa: B019 - a worker should keep its one model
-    def load(self) -> SurvivalModel:
-        return SurvivalModel.load(self.model, self.device)
-
-    def __call__(self, entries: Sequence[SlideEntry], staging: Path) -> Result:
-        bags = [read_bag(entry.path) for entry in entries]
-        risk, attention = self.load().predict(
-            bags, features_encoder=self.features_encoder, features_mpp=self.features_mpp
-        )
-        for entry, bag, values in zip(entries, bags, attention, strict=True):
-            path = staging / HEATMAPS / f"{entry.slide}.png"
-            write_heatmap(path, bag, values, "Attention (1 = the average tile)")
-        return Result(values=risk)
