@@ -140,6 +140,7 @@ def test_external_validation_of_a_users_own_model(cli, demo, tmp_path, monkeypat
         "import torch\nclass Mine(torch.nn.Linear):\n"
         "    def __init__(self, dim): super().__init__(dim, 1)\n"
         "    def forward(self, x, mask):\n"
+        "        self.kept = x * self.bias\n"
         "        return super().forward((x * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))"
     )
     features, clinical = demo[0] / "features", pd.read_csv(demo[0] / "inputs/clinical.csv")
@@ -147,7 +148,10 @@ def test_external_validation_of_a_users_own_model(cli, demo, tmp_path, monkeypat
     days = clinical.assign(time=clinical["time"] * 365 / 12).rename(columns={"time": "days"})
     days.to_csv("new.csv", index=False)
     train = "--clinical", "old.csv", "--time", "months", "--mil", "my_mil:Mine", "--folds", 2
-    assert cli("train-survival", features, *train, "--epochs", 5, "-o", "m")["model"] == "CARMine"
+    assert (
+        cli("train-survival", features, *train, "--epochs", 5, "-o", "m")["model"]
+        == "CAR my_mil:Mine"
+    )
 
     # A training slide under the name of a patient that the model never saw.
     write_bag(

@@ -3,6 +3,7 @@ import shutil
 
 import pandas as pd
 import pytest
+import shapely
 
 from wsi_tiling import read_annotations
 
@@ -83,3 +84,91 @@ def test_slides_with_no_outline_file_or_an_unclassified_outline_are_named(cli, d
     assert "synthetic-001-a.geojson: there is no such file" in missing
     assert "synthetic-002-a.geojson: an outline has no class" in unlabelled
     assert sum(split["slides"] for split in result["splits"]) == 4
+
+
+def test_our_own_outlines_are_no_labels_until_they_are_reviewed(cli, demo, tmp_path):
+    slides, name = demo[0] / "inputs/new.csv", "synthetic-081-a.geojson"
+    (tmp_path / "a").mkdir()
+    for path in demo[0].glob("tls/*.geojson"):
+        (tmp_path / "a" / path.name).write_text(json.dumps(json.loads(path.read_text()), indent=1))
+    refusal = cli(
+        "train-tls", slides, "--annotations", tmp_path / "a", "-o", tmp_path / "m", status=2
+    )
+    assert "predictions are no labels" in refusal["error"]
+    edited = json.loads((tmp_path / "a" / name).read_text())
+    del edited["features"][0]
+    (tmp_path / "a" / name).write_text(json.dumps(edited))
+    result = cli(
+        "evaluate-tls",
+        demo[0] / "tls",
+        "--annotations",
+        tmp_path / "a",
+        "-o",
+        tmp_path / "e",
+        status=1,
+    )
+    assert (result["slides_ok"], result["detection_precision"], result["detection_recall"]) == (
+        1,
+        0.75,
+        1,
+    )
+
+
+def as_hooknet(outlines):
+    """ASAP XML with the groups of the public HookNet-TLS labels."""
+    shapes = [("tls", o.geometry) for o in outlines]
+    shapes += [("gc", o.geometry.centroid.buffer(40)) for o in outlines if o.label == "SEL-TLS"]
+    shapes += [("lymph node", shapely.box(0, 0, 99, 99))]
+    annotations = "".join(
+        f'<Annotation Type="Polygon" PartOfGroup="{group}"><Coordinates>'
+        + "".join(
+            f'<Coordinate Order="{i}" X="{x}" Y="{y}"/>'
+            for i, (x, y) in enumerate(shape.exterior.coords[:-1])
+        )
+        + "</Coordinates></Annotation>"
+        for group, shape in shapes
+    )
+    return f"<ASAP_Annotations><Annotations>{annotations}</Annotations></ASAP_Annotations>"
+
+
+def test_compare_tls_on_hooknets_labels_resumes_and_leaves_models(cli, demo, tmp_path):
+    slides, labels = sorted(demo[0].glob("inputs/slides/*"))[:4], tmp_path / "labels"
+    labels.mkdir()
+    for slide in slides:
+        outlines = read_annotations(demo[0] / f"inputs/annotations/{slide.stem}.geojson")
+        (labels / f"{slide.stem}.xml").write_text(as_hooknet(outlines))
+    (tmp_path / "tiny.toml").write_text(
+        "mpp = 8\ntile_px = 32\nmargin_px = 0\ncontext_warm_up = 2\n"
+    )
+    common = *slides, "--annotations", labels, "--config", tmp_path / "tiny.toml", "--steps", 1
+    command = "compare-tls", *common, "-o", tmp_path / "c", "--network", "hooknet,GCUNet"
+    assert len(cli(*command)["models"]) == 2
+    written = (weights := tmp_path / "c/models/gcunet/weights.safetensors").stat().st_mtime_ns
+    result = cli(*command, "--part", "fusions", "--layers", 3, "--layers", 1, "--scale", 6)
+    assert weights.stat().st_mtime_ns == written
+    names = "table_2", "table_3", "table_4", "table_5", "figure_4", "figure_5"
+    assert [len(result[name]) for name in names] == [2, 2, 2, 4, 2, 1]
+    assert (
+        result["table_2"][1]["mf1"] == result["table_5"][3]["mf1"] == result["figure_4"][1]["mf1"]
+    )
+    assert all(split["count_SEL-TLS"] and split["count_NSEL-TLS"] for split in result["splits"])
+
+    more = sorted(demo[0].glob("inputs/slides/*"))[:5]
+    tuned = (
+        "train-tls",
+        *more,
+        "--annotations",
+        demo[0] / "inputs/annotations",
+        "--from-model",
+        tmp_path / "c/models/hooknet",
+    )
+    assert (
+        "'E-TLS'"
+        in cli(*tuned, "--classes", "PET-TLS,SEL-TLS", "-o", tmp_path / "m", status=2)["error"]
+    )
+    result = cli(*tuned, "--label", "e-tls=PET-TLS", "-o", tmp_path / "m")
+    assert (result["classes"], result["patients"], result["left_out_patients"]) == (
+        ["PET-TLS", "SEL-TLS"],
+        1,
+        [],
+    )

@@ -63,7 +63,12 @@ def similarity(_: torch.device) -> None:
         f"with a standard error of {estimate.standard_error / exact:.2%}"
     )
     rng = np.random.default_rng(0)
-    large = [nearest_neighbours(p, 8) for p in (_positions(100_000), rng.random((100_000, 3)))]
+    first, second = [
+        nearest_neighbours(p, 8) for p in (_positions(100_000), rng.random((100_000, 3)))
+    ]
     race(
-        "DeltaCon, 100,000 tiles", {"estimated": lambda: deltacon(*large, probes=32)}, 1, gain=False
+        "DeltaCon, 100,000 tiles",
+        {"estimated": lambda: deltacon(first, second, probes=32)},
+        1,
+        gain=False,
     )

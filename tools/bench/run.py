@@ -4,13 +4,14 @@ import argparse
 
 import torch
 
-import accuracy
 import embedding
 import graph_maths
 import reading
 import resampling
 import survival_evidence
 import survival_speed
+import tls_evidence
+import tls_training_speed
 from real_data import MissingDataError
 
 QUICK = {
@@ -32,7 +33,11 @@ SLOW = {
     "reading": reading.headline,
     "reading-others": reading.other_cases,
     "memory": reading.memory,
-    "glas": accuracy.glas,
+    "tls-training": tls_training_speed.training,
+    "context": tls_evidence.context,
+    "context-ablations": tls_evidence.ablations,
+    "glas": tls_evidence.glas,
+    "glas-networks": tls_evidence.glas_networks,
 }
 
 
@@ -50,7 +55,7 @@ def main() -> None:
     print(f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}")
     for name in options.names or [
         *QUICK,
-        *(("grid", "embed", "embed-parts") if options.gpu else ()),
+        *(("grid", "tls-training", "embed", "embed-parts") if options.gpu else ()),
     ]:
         try:
             (QUICK | SLOW)[name](device)

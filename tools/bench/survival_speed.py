@@ -1,8 +1,5 @@
 """The speed and memory of CARMIL, on synthetic features of Phikon's size."""
 
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -29,7 +26,7 @@ from carmil import (
 from carmil.layout import Layouts
 from carmil.training import Learner, fit_together
 from dense_carmil import DenseLearner
-from timing import race
+from timing import peak_gb, race
 from wsi_cli import workflows
 from wsi_core import TileBag, TileGrid, write_bag
 from wsi_core.models import fast_products
@@ -118,6 +115,9 @@ def grid(device: torch.device) -> None:
                         learner.step(_batch(dataset, indices, rng, device))
                 fitted["dense"] = learner.network
 
+        fit_together(
+            patients[:2], wanted[:1], device=device
+        )  # torch loads some parts on first use.
         with fast_products(device):
             best = race(
                 f"The grid, {count} patients", {"ours": ours, "separate dense fits": separately}, 1
@@ -147,14 +147,6 @@ def awareness(_: torch.device) -> None:
             race(title, {"whole": work}, 1, gain=False)
 
 
-def _peak_gb(*arguments: object) -> float:
-    """Of a Python process with these arguments."""
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss * 1024 / 1e9
-
-
 def memory(_: torch.device) -> None:
     """`predict-survival` on a 100,000-tile slide. One untrained network stands for each model."""
     with _cohort(1, 100_000) as (patient,), tempfile.TemporaryDirectory() as folder:
@@ -173,7 +165,7 @@ def memory(_: torch.device) -> None:
             model, start = Path(folder, name), time.perf_counter()
             SurvivalModel(config, [network := CARMIL(DIM, settings)]).save(model)
             command = "predict-survival", patient.bags[0], "--model", model, "-o", model / "out"
-            peak = _peak_gb("-m", "wsi_cli", *command, "--device", "cpu")
+            peak = peak_gb("-m", "wsi_cli", *command, "--device", "cpu")
             each = sum(p.nbytes for p in network.parameters()) / 1e9
             print(
                 f"{name}: {peak:.2f} GB, {time.perf_counter() - start:.0f} s; a network is "

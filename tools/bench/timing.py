@@ -1,5 +1,7 @@
 """Timing rivals side by side."""
 
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 
@@ -33,3 +35,14 @@ def race(
     verdict = f"; {min(others) / ours:.2f}x the best other" if gain else ""
     print(f"{title}: {', '.join(figures)}{verdict}", flush=True)
     return best
+
+
+def peak_gb(*arguments: object) -> float:
+    """The peak memory of a Python process with these arguments."""
+    # A child's count starts from its parent's, so a small process stands between.
+    launcher = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=-3); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", launcher, sys.executable, *map(str, arguments)]
+    return int(subprocess.check_output(command)) * 1024 / 1e9

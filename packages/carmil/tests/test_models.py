@@ -68,8 +68,9 @@ def test_contributions_are_exact_where_the_risk_is_a_sum():
     )
 
     model, tiles = mil_builder("additivemil")(6).double().eval(), torch.randn(1, 9, 6).double()
+    whole = nn.Sequential(model.embed, model.head)
     risk, attention, terms = model(tiles, torch.ones(1, 9, dtype=torch.bool))
-    assert_close(terms, (model.head(attention[..., None] * tiles) - model.head(0 * tiles))[..., 0])
+    assert_close(terms, (whole(attention[..., None] * tiles) - whole(0 * tiles))[..., 0])
     assert_close(risk, terms.sum(1))
 
 

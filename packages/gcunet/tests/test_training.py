@@ -1,15 +1,19 @@
 import tracemalloc
+from dataclasses import replace
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
 import pytest
 import shapely
 import tifffile
+import torch
 from PIL import Image
 
 from gcunet import (
     CANDIDATE,
     ClassRegions,
+    GCUNet,
     LabelledSlide,
     Screen,
     TlsModel,
@@ -19,14 +23,20 @@ from gcunet import (
     segment_slide,
     train_model,
 )
+from gcunet.evaluation import confusions_by_patient
 from gcunet.examples import TileSampler
+from gcunet.sampling import tile_chances
+from wsi_core import InputError, TileBag, TileGrid
+from wsi_graphs import grid_graph
 from wsi_tiling import find_tissue, open_slide, plan_tiles, read_tiles
 from wsi_tiling.encoders import embed_tiles, load_encoder
 from wsi_tiling.pyramid import write_pyramid
 from wsi_tiling.synthetic import synthetic_slide
 
 CLASSES = ["PET-TLS"]
-SETTINGS = preset_settings("small", mpp=4, tile_px=48, margin_px=8, steps=80, batch_size=8)
+SETTINGS = preset_settings(
+    "small", mpp=4, tile_px=48, margin_px=8, steps=80, context_warm_up=20, batch_size=8
+)
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +56,7 @@ def slides(tmp_path_factory):
 
 
 def test_labels_stay_on_their_pixels_through_every_distortion(slides):
-    sampler, rng = TileSampler(slides, SETTINGS, 3), np.random.default_rng(0)
+    sampler, rng = TileSampler(slides, SETTINGS), np.random.default_rng(0)
     batch = sampler.batch(sampler.draw(60, rng), rng)
     red = batch.pixels[..., 0]
     assert 0.15 < (batch.labels == 1).mean() < 0.5
@@ -62,8 +72,92 @@ def test_the_small_network_learns_and_survives_its_folder(slides, tmp_path, devi
     outlines = segment_slide(slide, find_tissue(slide), model).outlines
     said = ClassRegions.from_outlines(outlines, CLASSES, slides[3].truth.area, "")
     assert score(confusion_areas(slides[3].truth, said), CLASSES).mf1_foreground > 0.8
+    pixels, areas, _ = confusions_by_patient(model, slides[3:]).values()
+    assert areas[0] == pytest.approx(confusion_areas(slides[3].truth, said) / 1e6, abs=1e-4)
+    assert pixels[0] == pytest.approx(areas[0], abs=0.005)
     model.save(tmp_path)
     assert segment_slide(slide, find_tissue(slide), TlsModel.load(tmp_path, device))[0] == outlines
+
+
+def test_a_batchs_subgraph_gives_the_whole_slides_context(slides):
+    network = GCUNet(2, 160, SETTINGS)
+    whole = torch.cat(
+        [
+            network.context(grid_graph(s.bag.grid.positions), torch.from_numpy(s.bag.features))
+            for s in slides
+        ]
+    )
+    sampler = TileSampler(slides, SETTINGS)
+    batch = sampler.batch(tiles := sampler.draw(9, np.random.default_rng(0)))
+    torch.testing.assert_close(
+        network.context(batch.part.graph, batch.features)[batch.part.targets], whole[tiles]
+    )
+
+
+def test_rare_objects_and_hard_negatives_come_up_and_unsearched_tiles_never():
+    positions = np.argwhere(np.ones((100, 100)))[:, ::-1]
+    features = np.random.default_rng(0).normal(size=(10_000, 4)).astype(np.float32)
+    features[:10, 0] += 9
+    features[500:505, 0] += 7
+    bag = TileBag(features, TileGrid(positions=positions * 1.0, coords=positions, span_px=1))
+    truth = ClassRegions(shapely.box(0, 0, 100, 90), (shapely.box(0, 0, 10, 1),))
+    slide = LabelledSlide("a", "a", bag, truth, negatives=shapely.box(0, 20, 5, 21))
+    chances = tile_chances([slide], slide.tile_shares())
+    assert (chances.sum(), chances[:10].sum(), chances[9000:].sum()) == pytest.approx(
+        (1, 0.5, 0), abs=0.001
+    )
+    assert min(chances[500:505].min(), chances[2000:2005].min()) > 100 * np.median(chances)
+
+
+def test_a_stopped_training_goes_on_to_the_same_weights(slides, tmp_path):
+    arguments, steps = (
+        (slides[:1], slides[1:2], CLASSES, SETTINGS.model_copy(update={"steps": 4})),
+        [],
+    )
+    whole, history = train_model(*arguments, device="cpu")
+
+    def stop(task, done, total):
+        steps.append(done)
+        if steps == [1, 2]:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train_model(*arguments, device="cpu", state_file=tmp_path / "state", progress=stop)
+    resumed, again = train_model(
+        *arguments, device="cpu", state_file=tmp_path / "state", progress=stop
+    )
+    assert (steps, again) == ([1, 2, 3, 4], history)
+    torch.testing.assert_close(
+        resumed.network.state_dict(), whole.network.state_dict(), atol=0, rtol=0
+    )
+
+
+def test_a_released_model_outlines_as_it_did_and_can_be_fine_tuned(slides):
+    old = TlsModel.load(Path(__file__).parent / "stored/model-format-1", "cpu")
+    slide = slides[3].open()
+    outlines = segment_slide(slide, find_tissue(slide), old).outlines
+    assert [o.geometry.area for o in outlines] == pytest.approx([47040, 49632], rel=0.01)
+    assert [o.measurements["confidence"] for o in outlines] == pytest.approx(
+        [0.9286, 0.902], abs=0.002
+    )
+
+    # The first class is new, and the old one moves to the second place.
+    both = [
+        replace(
+            s, truth=ClassRegions(s.truth.area, (shapely.box(500, 500, 501, 501), *s.truth.regions))
+        )
+        for s in slides
+    ]
+    settings = old.config.settings.model_copy(update={"steps": 1, "learning_rate": 1e-9})
+    tuned, _ = train_model(
+        both[:1], both[1:2], ["x", *CLASSES], settings, start_from=old, device="cpu"
+    )
+    torch.testing.assert_close(
+        tuned.network.decoder.head.weight[[0, 2]], old.network.decoder.head.weight
+    )
+    assert {"synthetic-2", "p0"} < set(tuned.config.seen_patients)
+    with pytest.raises(InputError, match="another network"):
+        train_model(slides[:1], slides[1:2], CLASSES, SETTINGS, start_from=old, device="cpu")
 
 
 def test_the_screen_outlines_lymphoid_tiles_of_a_slide_that_it_never_saw(data, tmp_path):

@@ -81,3 +81,8 @@ def test_the_users_folds_are_checked(patients, tmp_path):
         wrong.to_csv(path)
         with pytest.raises(InputError, match=message):
             read_folds(path, patients)
+
+
+def test_inner_folds_are_never_empty_where_sites_are_few():
+    folds = make_folds([True] * 40, ["a", "b"] * 20, 2, by="site")
+    assert [np.bincount(row).tolist() for row in folds.inner] == [[20, 10, 10]] * 2

@@ -51,7 +51,7 @@ class CAR(nn.Module):
         The penalty is then the mean over the bags.
         """
         if features.ndim == 2:
-            layouts = Layouts([positions])  # type: ignore[list-item]
+            layouts = Layouts([positions])
             if (placed := layouts.groups(self.k, features.device)[0].tiles) != len(features):
                 cause = f"it has {len(features)} tiles and {placed} positions"
                 raise InputError("the bag", cause, "Give one position for each tile.")

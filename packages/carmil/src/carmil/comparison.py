@@ -56,7 +56,11 @@ class Comparison:
 
 def paper_variants(settings: SurvivalSettings, models: Sequence[str] = ()) -> list[Variant]:
     """Each model plain, with β = 0 and with CAR; one that uses positions itself, only as it is."""
-    kinds = {"plain": {"car": False}, "beta-0": {"car": True, "beta": 0.0}, "car": {"car": True}}
+    kinds: dict[str, dict[str, object]] = {
+        "plain": {"car": False},
+        "beta-0": {"car": True, "beta": 0.0},
+        "car": {"car": True},
+    }
     return [
         Variant(kind, settings.model_copy(update={"mil": name} | changes))  # type: ignore[arg-type]
         for name in dict.fromkeys(map(mil_key, models or list(MIL_MODELS)))
@@ -81,7 +85,8 @@ def compare_models(
         check_model(study.dim, variant.settings)
     counts = [len(study.cache.grid(path)) for patient in study.patients for path in patient.bags]
     tiles = common_tile_count(counts, variants[0].settings.tiles, METRIC_K)
-    trained, diverged, risks, awareness = [], [], [], []
+    trained: list[Variant] = []
+    diverged, risks, awareness = [], [], []
     for done, variant in enumerate(variants):
         progress("Models", done, len(variants))
         settings = variant.settings
@@ -94,7 +99,7 @@ def compare_models(
             _log.warning("%s is left out, since its loss diverged.", variant.label)
             diverged.append(variant)
             continue
-        # The features and the untrained encoder are the same for every model.
+        # The features are the same for every model, and so is the untrained encoder of one size.
         controls = not any(earlier.settings.car for earlier in trained)
         items = [
             Item(str(fold), fingerprint(own.inputs, controls), (fold, own))
@@ -122,7 +127,7 @@ def _score_fold(
     (fold, ensemble), settings = item, variant.settings
     networks = ensemble.load_all(study, settings)
     encoders = {"trained": networks[ensemble.best]}
-    if controls:
+    if controls or ensemble.changes.keys() & {"k", "encoder_layers", "width"}:
         encoders["untrained"] = untrained_twin(networks[ensemble.best], study.dim)
     risks, awareness = [], []
     for patient in study.where(study.outer == fold):

@@ -81,6 +81,15 @@ def cross_validate(
         for patient, fold, own in zip(patients, outer, by_fold, strict=True)
     )
 
+    # As the final model will score a new patient: each network on its own scale, and then the mean.
+    held_out = np.empty(len(patients))
+    for fold in study.folds:
+        seen = risks[outer != fold, fold - 1]
+        own = (risks[outer == fold, fold - 1] - seen.mean(0)) / np.where(
+            seen.std(0), seen.std(0), 1
+        )
+        held_out[outer == fold] = own.mean(axis=1)
+
     kept = _final_members(len(ensembles), risks.shape[2])
     means, sds, _ = np.array([_scale(risks[outer != f + 1, f, m]) for f, m in kept]).T
     standardised = (np.stack([risks[:, f, m] for f, m in kept], axis=1) - means) / sds
@@ -97,7 +106,7 @@ def cross_validate(
         seen_patients=tuple(patient.name for patient in patients),
         seen_bags=tuple(sorted(rows["digests"].explode())),
         profile=FeatureProfile.of(rows["summary"].tolist()),
-        curve=SurvivalCurve.fit(*(predictions[c] for c in ("time", "event", "risk_z")), time_unit),
+        curve=SurvivalCurve.fit(predictions["time"], predictions["event"], held_out, time_unit),
         endpoint=endpoint,
     )
     networks = [ensembles[fold].load(study, settings, member) for fold, member in kept]

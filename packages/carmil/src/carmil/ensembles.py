@@ -2,7 +2,6 @@
 
 import shutil
 import statistics
-import sys
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from carmil.cohort import BagCache, Patient
+from carmil.mil.registry import source_files
 from carmil.network import CARMIL, check_model
 from carmil.prediction import predict
 from carmil.settings import SurvivalSettings
@@ -54,7 +54,7 @@ class Study:
         return fingerprint(self.outer.tolist(), self.inner.tolist(), *facts)
 
     def where(self, chosen: NDArray[np.bool_]) -> list[Patient]:
-        return [self.patients[index] for index in np.flatnonzero(chosen)]
+        return [self.patients[index] for index in np.flatnonzero(chosen).tolist()]
 
     def bags(self, patient: Patient) -> list[TileBag]:
         return list(map(self.cache.bag, patient.bags))
@@ -96,7 +96,7 @@ def train_ensembles(
 ) -> list[Ensemble]:
     """One for each outer fold. What is done is kept in `folder`, apart from others by `name`."""
     check_model(study.dim, settings)
-    inputs = fingerprint(study.inputs, settings, *_source_files(settings))
+    inputs = fingerprint(study.inputs, settings, *source_files(settings.mil))
     fits, chosen = f"{name}fits", f"{name}folds"
     items = [Item(f"fold-{outer}", inputs, outer) for outer in study.folds]
     inner_folds = study.folds if settings.protocol == "paper" else [0]
@@ -121,12 +121,6 @@ def train_ensembles(
         Ensemble(inputs, folder.path / STATE / chosen / str(outer), **result.values)
         for outer, result in zip(study.folds, results, strict=True)
     ]
-
-
-def _source_files(settings: SurvivalSettings) -> list[Path]:
-    """Editing the user's own model must not leave its old networks standing as done."""
-    module = sys.modules.get(settings.mil.partition(":")[0]) if ":" in settings.mil else None
-    return [Path(file)] if (file := getattr(module, "__file__", None)) else []
 
 
 class _Clock:

@@ -70,7 +70,7 @@ class SurvivalModel:
     @classmethod
     def load(cls, folder: str | Path, device: str | torch.device = "auto") -> Self:
         config = SurvivalConfig.load(folder)
-        changes = config.member_changes or [{}] * len(config.member_means)
+        changes: Sequence[dict[str, Any]] = config.member_changes or [{}] * len(config.member_means)
         networks = [CARMIL(config.features.dim, config.settings, **own) for own in changes]
         load_weights(folder, nn.ModuleList(networks).to(choose_device(device)))
         return cls(config, networks)

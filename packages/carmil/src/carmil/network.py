@@ -65,15 +65,18 @@ class CARMIL(nn.Module):
 
     def pool(self, tiles: Tensor, mask: Tensor, layouts: Layouts) -> MilOutput:
         said = self.mil(tiles, mask, *[layouts] * getattr(self.mil, "uses_layouts", False))
-        output = MilOutput(*said) if isinstance(said, tuple) else MilOutput(said)
-        if not isinstance(output.risk, Tensor) or output.risk.numel() != len(tiles):
+        risk, *maps = said if isinstance(said, tuple) else (said,)
+        if not isinstance(risk, Tensor) or risk.numel() != len(tiles):
             cause = f"it does not return {len(tiles)} risks for {len(tiles)} patients"
             raise InputError(f"--mil {self.settings.mil}", cause, _CONTRACT)
-        if output.attention is None or output.attention.numel() != mask.numel():
-            return output._replace(risk=output.risk.reshape(-1), attention=None)
-        return output._replace(
-            risk=output.risk.reshape(-1), attention=output.attention.view_as(mask)
-        )
+        # A user's plain tuple can hold anything after the risks.
+        maps = [
+            own.reshape(mask.shape)
+            if isinstance(own, Tensor) and own.numel() == mask.numel()
+            else None
+            for own in maps[: 2 if isinstance(said, MilOutput) else 1]
+        ]
+        return MilOutput(risk.reshape(-1), *maps)
 
 
 def check_model(dim: int, settings: SurvivalSettings) -> None:

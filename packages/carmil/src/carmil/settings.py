@@ -36,7 +36,7 @@ class SurvivalSettings(BaseModel):
 
     mil: str = "abmil"
     car: bool = True
-    beta: float = Field(0.5, ge=0, lt=1)
+    beta: float = Field(default=0.5, ge=0, lt=1)
     """The CAR loss's share of the whole loss."""
     k: PositiveInt = 8
     encoder_layers: PositiveInt = 1
@@ -52,11 +52,11 @@ class SurvivalSettings(BaseModel):
     tiles: PositiveInt = 1000
     """Drawn from each slide."""
     sampling: Sampling = "blocks"
-    folds: int = Field(5, ge=2)
+    folds: int = Field(default=5, ge=2)
     folds_by: Literal["auto", "site", "patient"] = "auto"
     """`auto` keeps each site in one fold, if every fold still gets enough events."""
     epochs: PositiveInt = 20
-    batch_size: int = Field(16, ge=2)
+    batch_size: int = Field(default=16, ge=2)
     """The least number of patients that a Cox loss is taken over."""
     learning_rate: PositiveFloat = 1e-3
     grid: Grid = Grid()

@@ -52,7 +52,7 @@ class FeatureProfile:
 
     def distance(self, summaries: ArrayLike) -> float:
         """Of these patients' centre, in units of the spread. One typical patient is at about 1."""
-        return float(np.linalg.norm(np.mean(summaries, axis=0) - self.centre)) / self.spread
+        return float(np.linalg.norm(np.asarray(summaries).mean(axis=0) - self.centre)) / self.spread
 
     def limit(self, patients: int) -> float:
         """The distance that chance hardly gives to the centre of this many patients."""

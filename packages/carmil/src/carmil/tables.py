@@ -63,7 +63,9 @@ class _Scorer:
 
 def paper_tables(comparison: Comparison, seed: int = 0) -> Tables:
     scorer = _Scorer(comparison, seed)
-    variants = {(v.settings.mil, v.kind): v for v in comparison.variants}
+    variants: dict[tuple[str, str], Variant] = {
+        (v.settings.mil, v.kind): v for v in comparison.variants
+    }
     kinds = {"plain": "MIL", "beta-0": "CARMIL, β = 0", "car": "CARMIL"}
     # An average takes only the models that trained in all three ways, so that it stays paired.
     whole = [
@@ -130,14 +132,17 @@ def _awareness_table(comparison: Comparison, scorer: _Scorer, seed: int) -> list
 
         return bootstrap(statistic, len(patients), seed=seed)
 
+    def untrained(variant: Variant) -> Any:
+        own = by_model[variant.label]["untrained"]
+        return (own if own.notna().all() else controls["untrained"]).to_numpy()
+
     def row(label: str, values: Any, variant: Variant | None = None) -> Row:
         twin = variant and variant.kind == "car" and f"{variant.label}, β = 0"
         return {
             "model": label,
             "deltacon": mean(values),
             "deltacon_sd": float(values.std()) if len(values) > 1 else None,
-            "gain_over_untrained": variant
-            and mean(values.to_numpy() - controls["untrained"].to_numpy()),
+            "gain_over_untrained": variant and mean(values.to_numpy() - untrained(variant)),
             "gain_over_beta_0": mean(values.to_numpy() - by_model[twin]["trained"].to_numpy())
             if twin in by_model
             else None,

@@ -1,6 +1,5 @@
 """Fitting networks to a set of patients."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -83,9 +82,10 @@ def fit_together(
             learners = {run: own for run, own in learners.items() if not own.has_diverged}
             for index, (run, settings) in enumerate(zip(runs, wanted, strict=True)):
                 if settings.epochs == epoch and run in learners:
-                    learners[run].optimiser.zero_grad()
-                    fitted[index] = network = copy.deepcopy(learners[run].network).eval()
-                    network.settings = settings
+                    with seeded(settings.seed):
+                        network = CARMIL(dataset.dim, settings).to(device).eval()
+                    network.load_state_dict(learners[run].network.state_dict())
+                    fitted[index] = network
             if not learners:
                 break
     return fitted

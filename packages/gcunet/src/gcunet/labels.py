@@ -14,6 +14,8 @@ from wsi_tiling.outlines.outline import IGNORED
 
 BACKGROUND = "BG"
 CANDIDATE = "lymphoid-aggregate"
+SEG4 = ("E-TLS", "PET-TLS", "SEL-TLS")
+SEG3 = ("NSEL-TLS", "SEL-TLS")
 # In order of maturity, with the colours of the paper's figure 3.
 _KNOWN = {
     "E-TLS": (220, 30, 30),
@@ -30,11 +32,25 @@ def class_colours(classes: Iterable[str]) -> dict[str, tuple[int, int, int]]:
     return {name: _KNOWN.get(name) or next(others) for name in classes}
 
 
+def class_list(text: str) -> tuple[str, ...]:
+    """`seg4`, `seg3`, or names with commas between them."""
+    named = tuple(filter(None, map(str.strip, text.split(","))))
+    return {"seg4": SEG4, "seg3": SEG3}.get(text.strip().casefold(), named)
+
+
 def classes_in(labels: Iterable[str | None]) -> tuple[str, ...]:
     """The distinct labels, whatever their letter case: maturities in order, then the rest."""
     found = {label.casefold(): label for label in sorted(filter(None, labels))}
     known = [name for name in _KNOWN if found.pop(name.casefold(), None)]
     return (*known, *(found[key] for key in sorted(found) if key not in IGNORED))
+
+
+def unknown_label(label: str | None, classes: Sequence[str], source: object) -> InputError:
+    remedy = f"Give it one of the classes ({', '.join(classes)}), BG or Ignore"
+    if label is None:
+        return InputError(source, "an outline has no class", f"{remedy}.")
+    remedy += f': in the file, or as --label "{label}=BG". To learn it, list it in --classes.'
+    return InputError(source, f"an outline has the class {label!r}", remedy)
 
 
 @dataclass(frozen=True)
@@ -51,7 +67,7 @@ class ClassRegions:
     ) -> "ClassRegions":
         """An outline inside another wins; in other overlaps the later class does.
 
-        Outlines of class `Ignore` leave the area.
+        Outlines of class `Ignore` leave the area, and those of class `BG` are background.
         """
         shapes: dict[str, list[BaseGeometry]] = {name.casefold(): [] for name in classes}
         tree = shapely.STRtree([outline.geometry for outline in outlines])
@@ -67,10 +83,8 @@ class ClassRegions:
                     if len(inner)
                     else outline.geometry
                 )
-            else:
-                kind = f"the class {outline.label!r}" if outline.label else "no class"
-                remedy = f"Give it one of the classes ({', '.join(classes)}), or Ignore."
-                raise InputError(source, f"an outline has {kind}", remedy)
+            elif outline.label != BACKGROUND:
+                raise unknown_label(outline.label, classes, source)
         regions, free = [], area
         for group in reversed(shapes.values()):
             regions.append(repair(repair(shapely.union_all(group)).intersection(free)))

@@ -8,14 +8,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gcunet.networks.base import SegmentationNetwork
+from gcunet.context_features import ContextFeatures
+from gcunet.examples import read_surroundings
+from gcunet.networks.base import ContextKind, SegmentationNetwork
 from gcunet.networks.registry import network_builder
 from gcunet.settings import TlsSettings
 from wsi_core import EncoderIdentity, InputError, TileGrid
 from wsi_core.models import ModelConfig, choose_device, load_weights, mixed_precision
-from wsi_graphs import grid_graph
-from wsi_tiling import Slide, read_tiles
-from wsi_tiling.encoders import Encoder, embed_tiles, load_encoder, to_images
+from wsi_tiling import Slide, read_tiles, tile_box
+from wsi_tiling.encoders import Encoder, load_encoder, to_images
+
+_BATCH_PIXELS = {"cpu": 8 * 128**2, "cuda": 64 * 224**2}
 
 
 class TlsConfig(ModelConfig):
@@ -24,12 +27,17 @@ class TlsConfig(ModelConfig):
     kind: Literal["tls"] = "tls"
     settings: TlsSettings
     classes: tuple[str, ...]
-    encoder: EncoderIdentity
+    encoder: EncoderIdentity | None
+    """None for a network that takes no context features."""
     feature_dim: int
     min_area_um2: float
     seen_patients: tuple[str, ...]
     """Those that trained the network or chose its weights: no test may include them."""
     seen_slides: tuple[str, ...]
+
+    @property
+    def context_kind(self) -> ContextKind:
+        return network_builder(self.settings.network).context_kind(self.settings)
 
     def build(self) -> SegmentationNetwork:
         builder = network_builder(self.settings.network)
@@ -55,10 +63,12 @@ class TlsModel:
         network = config.build()
         load_weights(folder, network)
         model = cls(config, network.to(choose_device(device), memory_format=torch.channels_last))  # type: ignore[call-overload]
-        model.encoder()  # Missing weights should stop a run before its first slide.
+        if config.encoder:
+            model.encoder()  # Missing weights should stop a run before its first slide.
         return model
 
     def encoder(self) -> Encoder:
+        assert self.config.encoder
         encoder = load_encoder(self.config.encoder.name, self.device)
         if not encoder.identity.computes_the_same_as(self.config.encoder):
             cause = "its weights or preprocessing are not those that this model was trained with"
@@ -68,17 +78,35 @@ class TlsModel:
     def probabilities(
         self, slide: Slide, grid: TileGrid, workers: int | None = None
     ) -> Iterator[tuple[int, NDArray[np.float32]]]:
-        bag = embed_tiles(slide, grid, self.encoder(), workers=workers)
-        kept = grid.rows_of(bag.grid)
-        with torch.inference_mode():
-            features = torch.from_numpy(bag.features).to(self.device)
-            context = self.network.context(grid_graph(bag.grid.positions), features)
-        margin = self.config.settings.margin_px
+        features = (
+            ContextFeatures(slide, grid, self.encoder(), workers) if self.config.encoder else None
+        )
+        yield from self.predict(slide, grid, np.arange(len(grid)), features, workers)
+
+    def predict(
+        self,
+        slide: Slide,
+        grid: TileGrid,
+        rows: NDArray[np.intp],
+        features: ContextFeatures | None,
+        workers: int | None = None,
+    ) -> Iterator[tuple[int, NDArray[np.float32]]]:
+        """Those of the rows that can be read, each with its map (1 + classes, side, side)."""
+        settings = self.config.settings
+        if features:
+            rows, contexts = features.contexts(self.network, rows)
+        margin, chosen = settings.margin_px, grid.take(rows)
         core = slice(margin, margin + self.tile_px)
-        for rows, pixels in read_tiles(
-            slide, bag.grid, batch_size=16, workers=workers, margin_px=margin
+        batch_size = max(2, _BATCH_PIXELS[self.device.type] // settings.input_px**2)
+        for taken, pixels in read_tiles(
+            slide, chosen, batch_size=batch_size, workers=workers, margin_px=margin
         ):
+            context = contexts[taken] if features else None
+            if self.config.context_kind == "surroundings":
+                boxes = (tile_box(chosen, row, margin) for row in taken)
+                around = [read_surroundings(slide, box, settings.input_px) for box in boxes]
+                context = to_images(np.stack(around), self.device)
             with torch.inference_mode(), mixed_precision(self.device):
-                logits = self.network(to_images(pixels, self.device), context[rows])
+                logits = self.network(to_images(pixels, self.device), context)
                 maps = logits[..., core, core].float().softmax(1).cpu().numpy()
-            yield from zip(kept[rows].tolist(), maps, strict=True)
+            yield from zip(rows[taken].tolist(), maps, strict=True)

@@ -10,8 +10,11 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
+
+from gcunet.labels import class_list
 
 TOKEN_PX = 16
 """The side of the square of pixels that one token stands for."""
@@ -23,19 +26,28 @@ class TlsSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     network: str = "gcunet"
+    size: Literal["full", "small"] = "full"
+    """Of the baselines. GCUNet and TransUNet have their sizes below."""
     classes: tuple[str, ...] | None = None
-    """Without background. None takes the labels that the outlines have."""
+    """Without background; or "seg4" or "seg3". None takes the labels that the outlines have."""
+    label_map: dict[str, str] = {}
+    """From a label in the files to a class, or to BG, GC, Searched or Ignore."""
     mpp: PositiveFloat = 1.0
     tile_px: PositiveInt = 224
     margin_px: NonNegativeInt = 0
     """Surroundings that the network sees on each side of a tile, which hide the seams."""
 
     encoder: str = "uni"
+    fusion: Literal["none", "cat", "dot", "dcfusion"] = "dcfusion"
     context_layer: Literal["softmax", "gcn"] = "softmax"
     context_layers: NonNegativeInt = 3
     context_width: PositiveInt = 128
     context_dropout: float = Field(0.0, ge=0, le=1)
     """The share of training tiles that are shown no context."""
+    standardise_features: bool = False
+    """Give each context feature a mean of 0 and a deviation of 1 over the training tiles."""
+    context_warm_up: NonNegativeInt = 0
+    """Steps in which the graph layers alone learn each tile's classes, before the rest starts."""
 
     stem_width: PositiveInt = 64
     stage_depths: tuple[PositiveInt, PositiveInt, PositiveInt] = (3, 4, 9)
@@ -43,7 +55,8 @@ class TlsSettings(BaseModel):
     bottleneck_ratio: PositiveFloat = 0.25
     normalisation: Literal["group", "batch"] = "group"
     pretrained_detail: str | None = "vit_base_r50_s16_224.orig_in21k"
-    """The timm model that the detail encoder and DCFusion start from."""
+    """The timm model that the detail encoder and DCFusion start from. If it is empty, no network
+    starts from published weights."""
     token_width: PositiveInt = 768
     fusion_layers: PositiveInt = 12
     heads: PositiveInt = 12
@@ -63,6 +76,11 @@ class TlsSettings(BaseModel):
     def input_px(self) -> int:
         return self.tile_px + 2 * self.margin_px
 
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _named_classes(cls, given: Any) -> Any:
+        return class_list(given) if isinstance(given, str) else given
+
     @model_validator(mode="after")
     def _sizes_fit(self) -> Self:
         if self.input_px % TOKEN_PX:
@@ -75,12 +93,15 @@ class TlsSettings(BaseModel):
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
     "small": {
+        "size": "small",
         "mpp": 2.0,
         "tile_px": 96,
         "margin_px": 16,
         "encoder": "histo-tiny",
         "context_width": 32,
         "context_dropout": 0.25,
+        "standardise_features": True,
+        "context_warm_up": 150,
         "stem_width": 16,
         "stage_depths": (1, 2, 2),
         "stage_widths": (32, 64, 128),

@@ -2,35 +2,34 @@
 
 import copy
 import math
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from gcunet.examples import UNLABELLED, Batch, LabelledSlide, TileSampler
+from gcunet.examples import Batch, TileSampler, confusion_pixels
 from gcunet.metrics import score
 from gcunet.model import TlsConfig, TlsModel
 from gcunet.networks.base import SegmentationNetwork
+from gcunet.networks.registry import network_builder
+from gcunet.sampling import LabelledSlide
 from gcunet.settings import TlsSettings
+from gcunet.starting_weights import prime_context, starting_network
+from gcunet.training_state import Checkpoint, TrainingState
 from wsi_core import InputError, Progress, no_progress
 from wsi_core.models import choose_device, mixed_precision, seeded
-from wsi_tiling.encoders import to_images
+from wsi_tiling.encoders import Pace, to_images
 from wsi_tiling.encoders.augment import jitter_stain
 from wsi_tiling.masks import polygons_of
+from wsi_tiling.reading import read_ahead
+from wsi_tiling.slide import available_cpus
 
 _CHECKS = 10
 _VALIDATION_TILES = 384
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    step: int
-    loss: float
-    """The mean training loss since the last checkpoint."""
-    validation_mf1: float
+_SAVE_EVERY_S = 300
 
 
 def train_model(
@@ -39,52 +38,83 @@ def train_model(
     classes: Sequence[str],
     settings: TlsSettings,
     *,
+    start_from: TlsModel | None = None,
+    state_file: Path | None = None,
     device: str | torch.device = "auto",
+    workers: int | None = None,
     progress: Progress = no_progress,
+    pace: Pace | None = None,
 ) -> tuple[TlsModel, list[Checkpoint]]:
-    """The model at its best checkpoint on `validation`, and every checkpoint's figures."""
-    device = choose_device(device)
-    config = _describe(training, validation, classes, settings)
-    rng = np.random.default_rng(settings.seed)
-    with seeded(settings.seed):
-        network = _initial_network(config).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        sampler = TileSampler(training, settings, network.hops)
-        checker = TileSampler(validation, settings, network.hops)
-        tiles = np.unique(checker.draw(_VALIDATION_TILES, rng))
-        parts = np.array_split(tiles, math.ceil(len(tiles) / settings.batch_size))
-        held_out = [checker.batch(part) for part in parts]
+    """The model at its best checkpoint on `validation`, and every checkpoint's figures.
 
-        optimiser = torch.optim.AdamW(
-            network.parameters(),
-            settings.learning_rate,
-            weight_decay=settings.weight_decay,
-            fused=True,
-        )
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimiser, lambda step: _rate_share(step / settings.steps)
-        )
+    With `state_file`, a training that was stopped goes on from its last save, to the same end.
+    Each step depends on the seed and its number alone.
+    """
+    device, pace = choose_device(device), pace or Pace()
+    config = _describe(training, validation, classes, settings, start_from)
+    sampler = TileSampler(training, settings, config.context_kind)
+    held_out = _validation_batches(TileSampler(validation, settings, config.context_kind), settings)
+
+    def prepare(step: int) -> Batch:
+        rng = np.random.default_rng([settings.seed, step])
+        return sampler.batch(sampler.draw(settings.batch_size, rng), rng)
+
+    with seeded(settings.seed):
+        network = starting_network(config, start_from).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        state = TrainingState(network, make_optimiser(network, settings))
+        if state_file and state_file.is_file():
+            state.load(state_file)
+        elif config.encoder and not start_from:
+            prime_context(network, sampler, settings)
         checks = {math.ceil(settings.steps * (i + 1) / _CHECKS) for i in range(_CHECKS)}
-        history: list[Checkpoint] = []
-        losses, best = [], network.state_dict()
-        for step in range(1, settings.steps + 1):
-            batch = sampler.batch(sampler.draw(settings.batch_size, rng), rng)
-            loss = _loss(network.train(), batch, settings, device)
-            optimiser.zero_grad()
+        steps = range(state.step + 1, settings.steps + 1)
+        # On a CPU the network needs the cores, and one reader keeps ahead of it.
+        readers = 1 if device.type == "cpu" else workers or available_cpus()
+        saved_at = asked_at = time.perf_counter()
+        for state.step, batch in zip(
+            steps, read_ahead(prepare, steps, readers, 2 * readers), strict=True
+        ):
+            pace.waiting_seconds += time.perf_counter() - asked_at
+            torch.manual_seed(settings.seed * settings.steps + state.step)
+            for group in state.optimiser.param_groups:
+                group["lr"] = settings.learning_rate * _rate_share(
+                    (state.step - 1) / settings.steps
+                )
+            loss = batch_loss(network.train(), batch, settings, device)
+            state.optimiser.zero_grad()
             loss.backward()
-            optimiser.step()
-            schedule.step()
-            losses.append(loss.detach())
-            if step in checks:
-                mean_loss, losses = float(torch.stack(losses).mean()), []
-                if not math.isfinite(mean_loss):
-                    raise InputError("training", "the loss diverged", "Lower learning_rate.")
-                mf1 = _validate(network.eval(), held_out, classes, device)
-                if all(mf1 >= earlier.validation_mf1 for earlier in history):
-                    best = copy.deepcopy(network.state_dict())
-                history.append(Checkpoint(step, mean_loss, mf1))
-            progress("Training", step, settings.steps)
-    network.load_state_dict(best)
-    return TlsModel(config, network), history
+            state.optimiser.step()
+            state.summed_loss += loss.detach()
+            pace.tiles += len(batch.pixels)
+            pace.seconds += time.perf_counter() - asked_at
+            if state.step in checks:
+                _check(state, _validate(network.eval(), held_out, classes, device))
+            if state_file and (
+                state.step in checks or time.perf_counter() > saved_at + _SAVE_EVERY_S
+            ):
+                state.save(state_file)
+                saved_at = time.perf_counter()
+            progress("Training", state.step, settings.steps)
+            asked_at = time.perf_counter()
+    network.load_state_dict(state.best)
+    return TlsModel(config, network), state.history
+
+
+def make_optimiser(network: SegmentationNetwork, settings: TlsSettings) -> torch.optim.Optimizer:
+    rate, decay = settings.learning_rate, settings.weight_decay
+    return torch.optim.AdamW(network.parameters(), rate, weight_decay=decay, fused=True)
+
+
+def _check(state: TrainingState, mf1: float) -> None:
+    mean_loss = float(state.summed_loss) / (
+        state.step - (state.history[-1].step if state.history else 0)
+    )
+    if not math.isfinite(mean_loss):
+        raise InputError("training", "the loss diverged", "Lower learning_rate.")
+    if all(mf1 >= earlier.validation_mf1 for earlier in state.history):
+        state.best = copy.deepcopy(state.network.state_dict())
+    state.history.append(Checkpoint(state.step, mean_loss, mf1))
+    state.summed_loss.zero_()
 
 
 def _describe(
@@ -92,11 +122,15 @@ def _describe(
     validation: Sequence[LabelledSlide],
     classes: Sequence[str],
     settings: TlsSettings,
+    parent: TlsModel | None,
 ) -> TlsConfig:
     for index, name in enumerate(classes):
         if not any(slide.truth.regions[index].area for slide in training):
             cause = "no training slide has an outline of this class on its tissue"
             raise InputError(name, cause, "Check the outlines' scale, or change the split.")
+    if not any(region.area for slide in validation for region in slide.truth.regions):
+        cause = "none of them has an outline on its tissue, so they cannot choose the weights"
+        raise InputError("the validation slides", cause, "Change the split, or --seed.")
     areas_um2 = [
         polygon.area * (slide.bag.grid.slide_mpp or 0) ** 2
         for slide in training
@@ -104,29 +138,21 @@ def _describe(
         for polygon in polygons_of(region)
     ]
     bag, seen = training[0].bag, (*training, *validation)
-    assert bag.encoder is not None
+    uses_features = network_builder(settings.network).context_kind(settings) == "graph"
     return TlsConfig(
         settings=settings,
         classes=tuple(classes),
-        encoder=bag.encoder,
-        feature_dim=bag.features.shape[1],
+        encoder=bag.encoder if uses_features else None,
+        feature_dim=bag.features.shape[1] * uses_features,
         # Anything far smaller than what the user outlines is noise.
         min_area_um2=float(np.percentile(areas_um2, 10)) / 2,
-        seen_patients=tuple(sorted({slide.patient for slide in seen})),
-        seen_slides=tuple(sorted(slide.name for slide in seen)),
+        seen_patients=tuple(
+            sorted({s.patient for s in seen}.union(parent.config.seen_patients if parent else ()))
+        ),
+        seen_slides=tuple(
+            sorted({s.name for s in seen}.union(parent.config.seen_slides if parent else ()))
+        ),
     )
-
-
-def _initial_network(config: TlsConfig) -> SegmentationNetwork:
-    network = config.build()
-    if name := config.settings.pretrained_detail:
-        try:
-            network.load_pretrained(name)
-        except Exception as error:  # The hub's clients share no base class for their failures.
-            cause = f"these weights could not be loaded ({str(error).partition(chr(10))[0]})"
-            remedy = 'Check the connection, or set pretrained_detail = "" to start from nothing.'
-            raise InputError(name, cause, remedy) from error
-    return network
 
 
 def _rate_share(elapsed: float) -> float:
@@ -134,23 +160,36 @@ def _rate_share(elapsed: float) -> float:
     return min(1.0, 0.04 + elapsed * 20) * (1 + math.cos(math.pi * elapsed)) / 2
 
 
-def _context(network: SegmentationNetwork, batch: Batch, device: torch.device) -> Tensor:
-    return network.context(batch.graph, batch.features.to(device))[batch.targets]
+def _inputs(
+    network: SegmentationNetwork, batch: Batch, device: torch.device, jitter: float = 0.0
+) -> tuple[Tensor, Tensor | None]:
+    """The images and their context. A tile and its surroundings get the same new stain."""
+    pictures = [batch.pixels] if batch.surroundings is None else [batch.pixels, batch.surroundings]
+    joined = to_images(np.concatenate(pictures, axis=2), device)
+    joined = jitter_stain(joined, jitter) if jitter else joined
+    images, *context = (
+        own.contiguous(memory_format=torch.channels_last) for own in joined.chunk(len(pictures), 3)
+    )
+    if batch.part is not None and batch.features is not None:
+        context = [network.context(batch.part.graph, batch.features.to(device))[batch.part.targets]]
+    return images, context[0] if context else None
 
 
-def _loss(
+def batch_loss(
     network: SegmentationNetwork, batch: Batch, settings: TlsSettings, device: torch.device
 ) -> Tensor:
-    images = jitter_stain(to_images(batch.pixels, device), settings.stain_jitter)
-    labels = torch.from_numpy(batch.labels).to(device).long()
-    shown = (torch.rand(len(images), 1) >= settings.context_dropout).to(device)
-    context = _context(network, batch, device) * shown
+    images, context = _inputs(network, batch, device, settings.stain_jitter)
+    if batch.part is not None and context is not None:
+        context = context * (torch.rand(len(images), 1) >= settings.context_dropout).to(device)
     with mixed_precision(device):
-        logits = network(images.contiguous(memory_format=torch.channels_last), context)
-    total = functional.cross_entropy(
-        logits.float(), labels, ignore_index=UNLABELLED, reduction="sum"
+        return network.loss(images, context, torch.from_numpy(batch.labels).to(device).long())
+
+
+def _validation_batches(sampler: TileSampler, settings: TlsSettings) -> list[Batch]:
+    tiles = np.unique(sampler.draw(_VALIDATION_TILES, np.random.default_rng(settings.seed)))
+    return list(
+        map(sampler.batch, np.array_split(tiles, math.ceil(len(tiles) / settings.batch_size)))
     )
-    return total / (labels != UNLABELLED).sum().clamp(min=1)
 
 
 @torch.inference_mode()
@@ -160,14 +199,10 @@ def _validate(
     classes: Sequence[str],
     device: torch.device,
 ) -> float:
-    size = len(classes) + 1
-    counts = np.zeros(size * size)
+    counts = np.zeros((len(classes) + 1,) * 2)
     for batch in batches:
-        context = _context(network, batch, device)
+        inputs = _inputs(network, batch, device)
         with mixed_precision(device):
-            said = network(to_images(batch.pixels, device), context).argmax(1).cpu().numpy()
-        known = batch.labels != UNLABELLED
-        counts += np.bincount(
-            batch.labels[known].astype(int) * size + said[known], minlength=size**2
-        )
-    return score(counts.reshape(size, size), classes).mf1 or 0.0
+            said = network(*inputs).max(1).indices.cpu().numpy()
+        counts += confusion_pixels(batch.labels, said, len(counts))
+    return score(counts, classes).mf1 or 0.0

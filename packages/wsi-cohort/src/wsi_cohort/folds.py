@@ -121,6 +121,8 @@ def make_folds(
         if by == "auto":
             fewest = min(fewest, *(_fewest_events(row, event, folds) for row in inner))
         if fewest >= (MIN_EVENTS_BY_SITE if by == "auto" else MIN_EVENTS):
+            if min(_fewest_events(row, event, folds) for row in inner) < MIN_EVENTS:
+                inner = _inner(outer, event, None, seed)  # Too few sites are left to split again.
             reason = (
                 f"Patients were split into {folds} folds that kept all {len(names)} sites whole"
             )

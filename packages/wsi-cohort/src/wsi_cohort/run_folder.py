@@ -19,6 +19,8 @@ from wsi_core import InputError, atomic_write
 _log = logging.getLogger(__name__)
 STATE = ".wsi"
 SET_ASIDE = "set-aside"
+CACHE = "cache"
+"""Stages whose names start so depend on no setting but their own inputs, and outlive a change."""
 HEATMAPS = "heatmaps"
 _RESULT_NAMES = (
     *("*.h5", "*.geojson", "config.json", "report.html"),
@@ -138,7 +140,11 @@ class RunFolder:
         earlier = _stored_settings(self.path)
         changed = [k for k in self._settings | earlier if earlier.get(k) != self._settings.get(k)]
         if changed:
-            records = {path: _read(path) for path in self._state.glob("records/*/*.json")}
+            records = {
+                path: _read(path)
+                for path in self._state.glob("records/*/*.json")
+                if not path.parent.name.startswith(CACHE)
+            }
             # A run whose items all failed has nothing to protect, whatever its summary says.
             items = [record for path, record in records.items() if path.parent.name != "summary"]
             has_results = any(record.result.status == "ok" for record in items or records.values())

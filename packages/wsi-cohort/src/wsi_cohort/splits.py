@@ -1,6 +1,6 @@
 """Training, validation and test sets by patient, so that no one's slides fall on both sides."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -10,10 +10,13 @@ from wsi_core import InputError
 SPLITS = ("train", "validation", "test")
 
 
-def split_patients(entries: Sequence[SlideEntry], seed: int = 0) -> dict[str, str]:
+def split_patients(
+    entries: Sequence[SlideEntry], seed: int = 0, seen: Collection[str] = ()
+) -> dict[str, str]:
     """Each patient's split: the table's own, checked for leaks, or else 6:2:2 at random.
 
     Where the table has no validation patients, a quarter of its training patients take that part.
+    Patients in `seen` have trained a model before, and are never drawn for the test.
     """
     stated: dict[str, str | None] = {}
     for entry in entries:
@@ -28,7 +31,9 @@ def split_patients(entries: Sequence[SlideEntry], seed: int = 0) -> dict[str, st
 
     def move_from_training(split: str, share: float) -> None:
         pool = sorted(patient for patient in splits if splits[patient] == "train")
-        for index in rng.permutation(len(pool))[: max(1, round(len(pool) * share))]:
+        count = max(1, round(len(pool) * share))
+        pool = [patient for patient in pool if split != "test" or patient not in seen]
+        for index in rng.permutation(len(pool))[:count]:
             splits[pool[index]] = split
 
     if not splits:
@@ -36,6 +41,9 @@ def split_patients(entries: Sequence[SlideEntry], seed: int = 0) -> dict[str, st
         move_from_training("test", 0.2)
     if "validation" not in splits.values():
         move_from_training("validation", 0.25)
+    if seen and all(patient in seen for patient in splits if splits[patient] == "test"):
+        cause = "the first model has seen every patient that could test the new one"
+        raise InputError("the cohort", cause, "Add patients for the test.")
     for split in SPLITS:
         if split not in splits.values():
             cause = f"none of its {len(splits)} patients is left for the {split} split"

@@ -118,7 +118,8 @@ def model_files(folder: str | Path) -> tuple[Path, Path]:
 
 
 def save_weights(folder: str | Path, network: torch.nn.Module) -> None:
-    weights = {key: value.cpu().contiguous() for key, value in network.state_dict().items()}
+    # Copies, since safetensors refuses layers that share their weights.
+    weights = {key: value.cpu().contiguous().clone() for key, value in network.state_dict().items()}
     atomic_write(Path(folder, WEIGHTS_FILE), safetensors.torch.save(weights))
 
 

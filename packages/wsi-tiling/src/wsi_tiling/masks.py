@@ -51,7 +51,9 @@ def rasterise(geometry: BaseGeometry, box: Box, size: tuple[int, int]) -> NDArra
     columns, rows = size
     crossings = np.zeros((rows, columns + 1), np.uint8)
     visible = shapely.clip_by_rect(geometry, x - 1, y - 1, x + width + 1, y + height + 1)
-    rings = shapely.get_rings(polygons_of(visible) or shapely.Polygon())
+    if not (parts := polygons_of(visible)):
+        return np.zeros((rows, columns), bool)
+    rings = shapely.get_rings(parts)
     points, ring = shapely.get_coordinates(rings, return_index=True)
     points = (points - (x, y)) * (columns / width, rows / height) - 0.5
     # Scan lines with the even-odd rule. OpenCV's fill also paints every pixel that an edge

@@ -2,9 +2,10 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,8 @@ from wsi_tiling.readers.base import Level, Pixels
 from wsi_tiling.slide import MAX_DAMAGED_SHARE, Slide, available_cpus
 from wsi_tiling.tiles import tile_box
 
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 _CACHE_BYTES = 384 * 2**20
 _TILES_PER_TASK = 32
 
@@ -58,7 +61,9 @@ def read_tiles(
     batches = (np.arange(start, min(start + batch_size, len(grid))) for start in starts)
     depth = 2 * workers if batch_size < _TILES_PER_TASK else workers + 1
     lost = 0
-    for start, (rows, pixels) in zip(starts, _ahead(read, batches, workers, depth), strict=True):
+    for start, (rows, pixels) in zip(
+        starts, read_ahead(read, batches, workers, depth), strict=True
+    ):
         lost += min(batch_size, len(grid) - start) - len(rows)
         if lost > MAX_DAMAGED_SHARE * len(grid):
             raise slide.damage(f"at least {lost} of its {len(grid)} tiles cannot be decoded")
@@ -66,17 +71,15 @@ def read_tiles(
             yield rows, pixels
 
 
-def _ahead(
-    read: Callable[[NDArray[np.intp]], tuple[NDArray[np.intp], Pixels]],
-    batches: Iterator[NDArray[np.intp]],
-    workers: int,
-    depth: int,
-) -> Iterator[tuple[NDArray[np.intp], Pixels]]:
+def read_ahead(
+    read: Callable[[Key], Value], keys: Iterable[Key], workers: int, depth: int
+) -> Iterator[Value]:
+    """`map(read, keys)`, with threads working up to `depth` keys ahead of the caller."""
     pool = ThreadPoolExecutor(workers)
-    pending: deque[Future[tuple[NDArray[np.intp], Pixels]]] = deque()
+    pending: deque[Future[Value]] = deque()
     try:
-        for rows in batches:
-            pending.append(pool.submit(read, rows))
+        for key in keys:
+            pending.append(pool.submit(read, key))
             if len(pending) > depth:
                 yield pending.popleft().result()
         while pending:

@@ -38,10 +38,13 @@ def synthetic_slide(
     tumour_share: float = 0.3,
     side_um: float = 1800,
     mpp: float = 1.0,
+    follicle_um: float | None = None,
 ) -> SyntheticSlide:
     """A round section of stroma and tumour nests, with those of `tls` that fit in it.
 
     An E-TLS is a loose aggregate, a PET-TLS a dense one, and a SEL-TLS has a pale germinal centre.
+    With `follicle_um`, all have that radius, and nothing but a small germinal centre to one side
+    tells a SEL-TLS from a PET-TLS.
     """
     rng = np.random.default_rng(seed)
     coarse = round(side_um / mpp / _COARSE)
@@ -66,7 +69,8 @@ def synthetic_slide(
     )
     outlines: list[Outline] = []
     for label in sorted(tls, key=MATURITIES.index, reverse=True):
-        radius = rng.uniform(*_RADIUS_UM[label]) / mpp
+        radii = (0.9 * follicle_um, 1.1 * follicle_um) if follicle_um else _RADIUS_UM[label]
+        radius = rng.uniform(*radii) / mpp
         for centre in rng.uniform(0, side, (200, 2)):
             shape = _blob(centre, radius, rng)
             if section.contains(shape) and all(
@@ -74,7 +78,10 @@ def synthetic_slide(
             ):
                 outlines.append(Outline(label, shape))
                 kinds[inside(shape)] = _LOOSE if label == "E-TLS" else _FOLLICLE
-                if label == "SEL-TLS":
+                if label == "SEL-TLS" and follicle_um:
+                    aside = 0.5 * radius * np.sin(rng.uniform(0, 7) + np.array([0, np.pi / 2]))
+                    kinds[inside(_blob(centre + aside, 0.22 * radius, rng))] = _GERMINAL
+                elif label == "SEL-TLS":
                     kinds[inside(_blob(centre, 0.55 * radius, rng))] = _GERMINAL
                 break
 

@@ -25,7 +25,12 @@ for panel, functions in {
         statistics.survival_stats,
         survival.context_awareness,
     ),
-    "Tertiary lymphoid structures": (tls.train_tls, tls.segment_tls, tls.evaluate_tls),
+    "Tertiary lymphoid structures": (
+        tls.train_tls,
+        tls.segment_tls,
+        tls.evaluate_tls,
+        tls.compare_tls,
+    ),
 }.items():
     for function in functions:
         app.command(rich_help_panel=panel)(command(function))

@@ -19,7 +19,8 @@ class AdditiveMIL(nn.Module):
             *(nn.Linear(width, width), nn.BatchNorm1d(width), nn.LeakyReLU(0.2)),
             nn.Linear(width, 1),
         )
-        self.head = mlp(dim, width, width, 1)
+        self.embed = nn.Linear(dim, width)
+        self.head = nn.Sequential(nn.ReLU(), *mlp(width, width, 1))
 
     def forward(self, features: Tensor, mask: Tensor) -> MilOutput:
         tiles = features[mask]  # Padding must not reach the normalisation.
@@ -28,10 +29,9 @@ class AdditiveMIL(nn.Module):
             return values.new_zeros(*mask.shape, 1).index_put((mask,), values)
 
         attention = softmax_over_tiles(padded(self.score(tiles)), mask)
-        first, rest = self.head[0], self.head[1:]
-        scaled = attention[mask][:, None] * (tiles @ first.weight.T)
+        scaled = attention[mask][:, None] * (tiles @ self.embed.weight.T)
         # The difference is tiny beside each side, and the sum has thousands of them.
-        terms = padded(_difference(rest, first.bias, scaled))[..., 0]
+        terms = padded(_difference(self.head, self.embed.bias, scaled))[..., 0]
         return MilOutput(terms.sum(1), attention, terms)
 
 

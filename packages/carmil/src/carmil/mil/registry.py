@@ -4,6 +4,7 @@ import importlib
 import re
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 from torch import nn
 
@@ -56,7 +57,15 @@ def mil_builder(name: str) -> Callable[[int], nn.Module]:
 
 def mil_label(name: str, car: bool = False) -> str:
     """As the paper's tables name it."""
+    if ":" in name:
+        return "CAR " * car + name
     return "CAR" * car + getattr(mil_builder(name), "__name__", name)
+
+
+def source_files(name: str) -> list[Path]:
+    """Of a user's model: results must not outlive an edit to it."""
+    file = ":" in name and getattr(sys.modules[_users_model(name).__module__], "__file__", None)
+    return [Path(file)] if file else []
 
 
 def _users_model(name: str) -> type[nn.Module]:

@@ -1,9 +1,27 @@
 """Contextual information aggregation (GCUNet, section 3.3)."""
 
+import torch
 from torch import Tensor, nn
 
 from gcunet.settings import TlsSettings
 from wsi_graphs import DGLGraph, Edges, SoftmaxGraphConv, SymmetricGraphConv
+
+
+class Standardise(nn.Module):
+    """By a mean and a deviation that are set before training."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.mean, self.deviation = nn.Buffer(torch.zeros(dim)), nn.Buffer(torch.ones(dim))
+
+    def fit(self, features: Tensor) -> None:
+        deviation = features.std(0, correction=0)
+        self.mean.copy_(features.mean(0))
+        # A feature that hardly varies here must not become huge on another slide.
+        self.deviation.copy_(deviation + 0.05 * deviation.mean() + 1e-6)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features - self.mean) / self.deviation
 
 
 class ContextAggregator(nn.Module):
@@ -12,6 +30,9 @@ class ContextAggregator(nn.Module):
     def __init__(self, feature_dim: int, settings: TlsSettings) -> None:
         super().__init__()
         width, depth = settings.context_width, settings.context_layers
+        self.standardise = (
+            Standardise(feature_dim) if settings.standardise_features else nn.Identity()
+        )
         self.project = nn.Sequential(
             nn.LayerNorm(feature_dim), nn.Linear(feature_dim, width), nn.ReLU()
         )
@@ -26,7 +47,7 @@ class ContextAggregator(nn.Module):
     def forward(self, graph: DGLGraph, features: Tensor) -> Tensor:
         """(nodes, feature_dim) to (nodes, context_width)."""
         edges = Edges.of(graph, features.device)
-        state = self.project(features)
+        state = self.project(self.standardise(features))
         for index, layer in enumerate(self.layers):
             update = layer(edges, state)
             state = state + self.norms[index - 1](update).relu() if index and self.norms else update

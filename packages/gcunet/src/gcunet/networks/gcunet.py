@@ -3,9 +3,9 @@
 import timm
 from torch import Tensor
 
-from gcunet.networks.base import SegmentationNetwork
+from gcunet.networks.base import ContextKind, SegmentationNetwork
 from gcunet.networks.context import ContextAggregator
-from gcunet.networks.fusion import DCFusion
+from gcunet.networks.fusion import Fusion
 from gcunet.networks.transunet_parts import Decoder, DetailEncoder
 from gcunet.settings import TlsSettings, preset_settings
 from wsi_graphs import DGLGraph
@@ -20,18 +20,24 @@ class GCUNet(SegmentationNetwork):
         super().__init__()
         settings = preset_settings(settings) if isinstance(settings, str) else settings
         self.input_px = settings.input_px
-        self.hops = settings.context_layers
-        self.aggregator = ContextAggregator(feature_dim, settings)
+        self.published_weights = settings.pretrained_detail
+        if settings.fusion != "none":
+            self.hops = settings.context_layers
+            self.aggregator = ContextAggregator(feature_dim, settings)
         self.encoder = DetailEncoder(settings)
-        self.fusion = DCFusion(settings)
+        self.fusion = Fusion(settings)
         self.decoder = Decoder(
             settings.token_width, self.encoder.skip_widths, settings.decoder_widths, class_count
         )
 
+    @classmethod
+    def context_kind(cls, settings: TlsSettings) -> ContextKind:
+        return None if settings.fusion == "none" else "graph"
+
     def context(self, graph: DGLGraph, features: Tensor) -> Tensor:
         return self.aggregator(graph, features)
 
-    def forward(self, images: Tensor, context: Tensor) -> Tensor:
+    def forward(self, images: Tensor, context: Tensor | None = None) -> Tensor:
         detail, skips = self.encoder(images)
         return self.decoder(self.fusion(detail, context), skips, images.shape[-2:])
 

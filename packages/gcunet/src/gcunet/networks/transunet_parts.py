@@ -11,6 +11,7 @@ from timm.models.resnetv2 import ResNetV2
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gcunet.networks.base import convolution, two_convolutions
 from gcunet.settings import TlsSettings
 
 
@@ -49,14 +50,6 @@ class DetailEncoder(nn.Module):
         return self.proj(state), maps[-2::-1]
 
 
-def _convolution(width_in: int, width: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(width_in, width, 3, padding=1, bias=False),
-        nn.BatchNorm2d(width),
-        nn.ReLU(inplace=True),
-    )
-
-
 class Decoder(nn.Module):
     """Doubles the size once for each width after the first, joining a skip while there is one."""
 
@@ -64,9 +57,9 @@ class Decoder(nn.Module):
         self, token_width: int, skip_widths: Sequence[int], widths: Sequence[int], class_count: int
     ) -> None:
         super().__init__()
-        self.entry = _convolution(token_width, widths[0])
+        self.entry = convolution(token_width, widths[0])
         self.blocks = nn.ModuleList(
-            nn.Sequential(_convolution(below + skip, width), _convolution(width, width))
+            two_convolutions(below + skip, width)
             for (below, width), skip in zip(pairwise(widths), (*skip_widths, 0), strict=False)
         )
         self.head = nn.Conv2d(widths[-1], class_count, 3, padding=1)

@@ -1,5 +1,6 @@
 """QuPath's GeoJSON, whose coordinates start at the corner of the slide's bounds."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -15,6 +16,8 @@ from wsi_tiling.masks import place, repair
 from wsi_tiling.outlines.outline import Frame, Outline
 from wsi_tiling.slide import Slide
 
+_SEAL = "unreviewed_sha256"
+_MAX_SEALED_BYTES = 2**28
 _GREY = (128, 128, 128)
 
 
@@ -45,8 +48,12 @@ def write_annotations(
     slide: Slide | None = None,
     *,
     colours: Mapping[str, tuple[int, int, int]] | None = None,
+    sealed: bool = False,
 ) -> None:
-    """Write outlines that QuPath can import. `slide` gives the bounds that QuPath crops to."""
+    """Write outlines that QuPath can import. `slide` gives the bounds that QuPath crops to.
+
+    `sealed` adds a checksum, by which `is_sealed` knows that nobody has reviewed them.
+    """
     left, top = slide.bounds_px[:2] if slide else (0, 0)
     features = []
     for outline in outlines:
@@ -65,7 +72,21 @@ def write_annotations(
             {"type": "Feature", "geometry": mapping(geometry), "properties": properties}
         )
     collection = {"type": "FeatureCollection", "features": features}
+    collection |= {_SEAL: _checksum(features)} if sealed else {}
     atomic_write(path, json.dumps(collection, separators=(",", ":"), allow_nan=False))
+
+
+def _checksum(features: Any) -> str:
+    return hashlib.sha256(json.dumps(features, sort_keys=True).encode()).hexdigest()
+
+
+def is_sealed(path: Path) -> bool:
+    """An edit breaks the seal, and so does an export from QuPath, which leaves it out."""
+    try:
+        document = json.loads(path.read_bytes()) if path.stat().st_size < _MAX_SEALED_BYTES else {}
+        return document[_SEAL] == _checksum(document["features"])
+    except (LookupError, OSError, RecursionError, TypeError, ValueError):
+        return False  # Another format, or a fault that reading it will name.
 
 
 def write_tiles(

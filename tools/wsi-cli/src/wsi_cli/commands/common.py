@@ -32,6 +32,11 @@ AllSlides = Annotated[
 Config = Annotated[Path | None, typer.Option(help="A TOML file of training settings.")]
 
 
+def listed(values: list[str] | None) -> list[str]:
+    """An option can be repeated, or hold several values with commas between them."""
+    return [part.strip() for value in values or () for part in value.split(",") if part.strip()]
+
+
 def _option(
     name: str, kind: Any, default: Any, *flags: str, panel: str = "Common options", **more: Any
 ) -> inspect.Parameter:

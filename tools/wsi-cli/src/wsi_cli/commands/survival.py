@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from wsi_cli import workflows
-from wsi_cli.commands.common import AllSlides, Config, Out, SlideMpp
+from wsi_cli.commands.common import AllSlides, Config, Out, SlideMpp, listed
 
 if TYPE_CHECKING:
     from wsi_cohort import OutcomeColumns
@@ -117,6 +117,7 @@ def compare_survival(
     run: "workflows.Run",
 ) -> "workflows.Summary":
     """Compare MIL models with and without CAR: the CARMIL paper's tables, for your cohort."""
+    mil = listed(mil)
     return workflows.compare_survival(**locals())
 
 

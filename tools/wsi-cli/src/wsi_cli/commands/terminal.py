@@ -57,7 +57,7 @@ def live_progress() -> Iterator[Progress]:
         nonlocal logged_at
         count = f"{done:,}/{total:,}" if isinstance(done, int) else f"{done / total:.0%}"
         if task not in tasks:
-            tasks[task] = live.add_task(task, total=total, completed=done, count=count)
+            tasks[task] = live.add_task(task, total=total, completed=int(done), count=count)
         live.update(tasks[task], completed=done, total=total, count=count)
         if done >= total:
             live.remove_task(tasks.pop(task))

@@ -1,12 +1,12 @@
-"""`train-tls`, `segment-tls` and `evaluate-tls`."""
+"""The commands that train, apply and score TLS models. Their options are the workflows' own."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from wsi_cli import workflows
-from wsi_cli.commands.common import AllSlides, Config, Out, SlideMpp, Slides
+from wsi_cli.commands.common import AllSlides, Config, Out, SlideMpp, Slides, listed
 
 Annotations = Annotated[
     Path, typer.Option(help="A folder with one outline file for each slide, named after it.")
@@ -15,19 +15,37 @@ AnnotationsMpp = Annotated[
     float | None,
     typer.Option(min=0.01, help="µm per pixel of the outlines, if not the slides' own."),
 ]
+Preset = Annotated[str, typer.Option(help="small trains on a CPU; paper needs a GPU.")]
+Steps = Annotated[int | None, typer.Option(help="Training steps (default: the preset's).")]
+Classes = Annotated[
+    str | None, typer.Option(help="seg4, seg3, or names with commas (default: from the outlines).")
+]
+Label = Annotated[
+    list[str] | None,
+    typer.Option(help="LABEL=CLASS reads a label as a class, or as BG or Ignore. Repeat it."),
+]
+_NETWORKS = "gcunet, unet, attention-unet, swin-unet, h2former, dtmformer, transunet or hooknet"
+
+
+def _with_label_map(label: list[str] | None, **options: Any) -> dict[str, Any]:
+    pairs = [own.rpartition("=") for own in label or ()]
+    if not all(name and target for name, _, target in pairs):
+        raise typer.BadParameter("write it as LABEL=CLASS", param_hint="--label")
+    return options | {"label_map": {name: target for name, _, target in pairs} or None}
 
 
 def train_tls(
     slides: Slides,
     out: Out,
     annotations: Annotations,
-    preset: Annotated[
-        str, typer.Option(help="small trains on a CPU; paper needs a GPU.")
-    ] = "small",
-    network: Annotated[str | None, typer.Option(help="The network (default: gcunet).")] = None,
-    steps: Annotated[
-        int | None, typer.Option(help="Training steps (default: the preset's).")
+    preset: Preset = "small",
+    network: Annotated[str | None, typer.Option(help=f"{_NETWORKS} (default: gcunet).")] = None,
+    classes: Classes = None,
+    label: Label = None,
+    from_model: Annotated[
+        Path | None, typer.Option(help="Fine-tune this model, with its settings for a preset.")
     ] = None,
+    steps: Steps = None,
     config: Config = None,
     annotations_mpp: AnnotationsMpp = None,
     slide_mpp: SlideMpp = None,
@@ -35,18 +53,42 @@ def train_tls(
     run: "workflows.Run",
 ) -> "workflows.Summary":
     """Train GCUNet on your outlines, and score it on held-out patients."""
-    return workflows.train_tls(
-        slides,
-        out,
-        annotations=annotations,
-        annotations_mpp=annotations_mpp,
-        preset=preset,
-        config=config,
-        slide_mpp=slide_mpp,
-        run=run,
-        network=network,
-        steps=steps,
-    )
+    return workflows.train_tls(**_with_label_map(**locals()))
+
+
+def compare_tls(
+    slides: Slides,
+    out: Out,
+    annotations: Annotations,
+    preset: Preset = "small",
+    parts: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--part", help="networks, fusions, layers or scales (default: all: 21 models)."
+        ),
+    ] = None,
+    networks: Annotated[
+        list[str] | None, typer.Option("--network", help=f"{_NETWORKS}. Repeat it for more.")
+    ] = None,
+    layers: Annotated[
+        list[int] | None, typer.Option(min=0, help="Graph layers for figure 4 (default: 0 to 6).")
+    ] = None,
+    scales: Annotated[
+        list[float] | None,
+        typer.Option("--scale", min=0.1, help="µm per pixel for figure 5 (default: 0.5 to 8)."),
+    ] = None,
+    classes: Classes = None,
+    label: Label = None,
+    steps: Steps = None,
+    config: Config = None,
+    annotations_mpp: AnnotationsMpp = None,
+    slide_mpp: SlideMpp = None,
+    *,
+    run: "workflows.Run",
+) -> "workflows.Summary":
+    """Compare eight networks, and GCUNet's parts: the paper's tables, for your slides."""
+    parts, networks = listed(parts), listed(networks)
+    return workflows.compare_tls(**_with_label_map(**locals()))
 
 
 def segment_tls(
@@ -59,32 +101,24 @@ def segment_tls(
     run: "workflows.Run",
 ) -> "workflows.Summary":
     """Outline and grade TLS. With no model, outline lymphoid aggregates as candidates."""
-    return workflows.segment_tls(
-        slides, out, model=model, all_slides=all_slides, slide_mpp=slide_mpp, run=run
-    )
+    return workflows.segment_tls(**locals())
 
 
 def evaluate_tls(
     predictions: Annotated[
-        Path, typer.Argument(help="The output folder of segment-tls, or another tool's outlines.")
+        Path, typer.Argument(help="The output folder of segment-tls, or anyone else's outlines.")
     ],
     annotations: Annotations,
     out: Out = Path("evaluation"),
     slides: Annotated[
-        list[Path] | None, typer.Option(help="The slides, for another tool's outlines.")
+        list[Path] | None, typer.Option(help="The slides, for outlines that are not ours.")
     ] = None,
+    classes: Classes = None,
+    label: Label = None,
     annotations_mpp: AnnotationsMpp = None,
     slide_mpp: SlideMpp = None,
     *,
     run: "workflows.Run",
 ) -> "workflows.Summary":
     """Score predicted outlines against true ones."""
-    return workflows.evaluate_tls(
-        predictions,
-        out,
-        annotations=annotations,
-        annotations_mpp=annotations_mpp,
-        slides=slides,
-        slide_mpp=slide_mpp,
-        run=run,
-    )
+    return workflows.evaluate_tls(**_with_label_map(**locals()))

@@ -74,7 +74,7 @@ def write_heatmap(
         left, height = (index + 0.01) * map_in / width, 0.9 if panel.title else 0.98
         axes = figure.add_axes((left, 0.01, 0.98 * map_in / width, height), title=panel.title)
         tiles = PolyCollection(
-            corners[:, None] + _SQUARE * side,  # type: ignore[arg-type]
+            corners[:, None] + _SQUARE * side,
             array=panel.values,
             cmap=panel.colour_map,
             norm=Normalize(*panel.limits),

@@ -139,7 +139,8 @@ def awareness_against_c_index(
         points = own[["deltacon", "c_index"]]
         face = "none" if is_control else colour
         axes.scatter(
-            *points.T.to_numpy(),
+            own["deltacon"],
+            own["c_index"],
             22,
             edgecolors=colour,
             facecolors=face,

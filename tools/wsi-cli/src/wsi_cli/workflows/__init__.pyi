@@ -11,6 +11,7 @@ from .survival_statistics import survival_stats as survival_stats
 from .survival_training import train_survival as train_survival
 from .tiling import embed as embed
 from .tiling import tile as tile
+from .tls_comparison import compare_tls as compare_tls
 from .tls_evaluation import evaluate_tls as evaluate_tls
 from .tls_segmentation import segment_tls as segment_tls
 from .tls_training import train_tls as train_tls

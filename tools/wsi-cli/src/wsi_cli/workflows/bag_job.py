@@ -30,7 +30,9 @@ class BagJob:
     workers: int | None = None
     progress: Progress = no_progress
 
-    def run(self, folder: RunFolder, entries: Sequence[SlideEntry], run: Run) -> list[Result]:
+    def run(
+        self, folder: RunFolder, entries: Sequence[SlideEntry], run: Run, stage: str = "slides"
+    ) -> list[Result]:
         identity = None
         if self.encoder:
             from wsi_tiling.encoders import load_encoder
@@ -40,7 +42,7 @@ class BagJob:
         items = [slide_item(entry, identity, self.mpp, self.size) for entry in entries]
         return run_items(
             folder,
-            "slides",
+            stage,
             items,
             job,
             version=fingerprint(identity),

@@ -10,6 +10,7 @@ from wsi_cohort.identifiers import tcga_patient
 from wsi_cohort.slide_table import search
 from wsi_core import InputError
 from wsi_tiling import ANNOTATION_SUFFIXES, Frame, Outline, read_annotations
+from wsi_tiling.outlines.geojson import is_sealed
 from wsi_tiling.outlines.registry import MASK_SUFFIXES
 from wsi_tiling.readers.registry import without_suffix
 
@@ -60,15 +61,15 @@ class OutlineFiles:
         raise InputError(self.folder / f"{slide}.geojson", "there is no such file", remedy)
 
     def read(self, name: str, slide: Frame, slide_mpp: float) -> list[Outline]:
+        """As the truth, which our own predictions are not."""
+        if is_sealed(path := self.of(name)):
+            cause = "it is as segment-tls wrote it, and predictions are no labels"
+            raise InputError(path, cause, "Review it in QuPath, and export it from there.")
         scale = self.mpp / slide_mpp if self.mpp else 1.0
-        return read_annotations(self.of(name), replace(slide, scale=scale))
+        return read_annotations(path, replace(slide, scale=scale))
 
     def labels(self, slide: str) -> set[str | None]:
-        """Empty for a file that cannot be read; using that file reports why."""
-        try:
-            return {outline.label for outline in read_annotations(self.of(slide))}
-        except InputError:
-            return set()
+        return {outline.label for outline in self.read(slide, Frame(), 1.0)}
 
 
 def off_tissue_note(outlines: list[Outline], tissue: BaseGeometry) -> str:

@@ -37,7 +37,6 @@ class BagSource:
     slide: str
     path: Path
     slide_path: Path | None = None
-    """Where the slide is, if not where the bag says."""
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,11 @@ from typing import Any
 import pandas as pd
 
 from carmil import FeatureSource, Patient, SurvivalSettings, mil_key
+from carmil.shift import digest
 from wsi_cli.workflows import results
 from wsi_cli.workflows.bag_sources import Survey, find_bags, survey_bags
 from wsi_cli.workflows.cohort_summary import tell_understood
-from wsi_cli.workflows.options import Run
+from wsi_cli.workflows.options import Run, read_settings
 from wsi_cli.workflows.survival_statistics import tell_left_out
 from wsi_cohort import (
     Folds,
@@ -84,6 +85,13 @@ class SurvivalCohort:
         )
 
 
+def survival_settings(config: str | Path | None, **changes: Any) -> SurvivalSettings:
+    """An option beats the file, also where the file lists values for it in the grid."""
+    settings = read_settings(SurvivalSettings, {}, config, **changes)
+    pinned = {name: () for name, _ in settings.grid if changes.get(name) is not None}
+    return settings.model_copy(update={"grid": settings.grid.model_copy(update=pinned)})
+
+
 def allow_own_models(names: Iterable[str | None]) -> None:
     """A `module:Class` that the user names may be in the current folder. A stored name may not."""
     if any(":" in mil_key(name) for name in names if name) and str(Path.cwd()) not in sys.path:
@@ -111,6 +119,7 @@ def gather_cohort(
         lambda _, bag: (
             FeatureSource.of(bag).declared(features_encoder, features_mpp),
             bag.grid.total_tiles,
+            digest(bag),
         ),
         run.progress,
     )
@@ -132,6 +141,7 @@ def gather_cohort(
         slides=list(map(len, own)),
         tiles=[sum(survey.described[entry.slide][1] for entry in entries) for entries in own],
     )
+    _warn_of_copies(survey, [entry for entries in own for entry in entries])
     if splits:
         folds = read_folds(splits, table, settings.seed)
     else:
@@ -163,8 +173,21 @@ def without_outcome(names: dict[str, str], outcomes: Outcomes, what: str) -> lis
     return excluded + unmatched(names, outcomes, what)
 
 
+def _warn_of_copies(survey: Survey[tuple[FeatureSource, int, str]], used: list[SlideEntry]) -> None:
+    first: dict[str, SlideEntry] = {}
+    for entry in used:
+        if (
+            other := first.setdefault(survey.described[entry.slide][2], entry)
+        ).patient != entry.patient:
+            _log.warning(
+                "%s and %s hold the same features under two patients. Remove one.",
+                other.path,
+                entry.path,
+            )
+
+
 def _common_source(
-    survey: Survey[tuple[FeatureSource, int]], used: list[SlideEntry]
+    survey: Survey[tuple[FeatureSource, int, str]], used: list[SlideEntry]
 ) -> FeatureSource:
     """The fullest description of the features, which every other must agree with."""
     sources = {entry.path: survey.described[entry.slide][0] for entry in used}

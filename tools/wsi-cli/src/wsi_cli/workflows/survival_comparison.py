@@ -6,14 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from carmil import Study, SurvivalSettings, compare_models, paper_tables, paper_variants
+from carmil import Study, compare_models, paper_tables, paper_variants
 from wsi_cli.reports.estimates import split_estimates, write_estimates
 from wsi_cli.reports.page import Picture, Section
 from wsi_cli.reports.survival_charts import awareness_against_c_index
 from wsi_cli.workflows import results
-from wsi_cli.workflows.options import DEFAULT_RUN, Run, read_settings
+from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.summary import Summary
-from wsi_cli.workflows.survival_cohort import allow_own_models, gather_cohort
+from wsi_cli.workflows.survival_cohort import allow_own_models, gather_cohort, survival_settings
 from wsi_cohort import OutcomeColumns, RunFolder, Sources
 from wsi_cohort.stats.bootstrap import RESAMPLES
 from wsi_core import InputError
@@ -36,16 +36,12 @@ def compare_survival(
     **changes: Any,
 ) -> Summary:
     """`mil` names the models, or else all are compared. The rest is as in `train_survival`."""
-    settings = read_settings(SurvivalSettings, {}, config, **{"seed": run.seed} | changes)
+    settings = survival_settings(config, **{"seed": run.seed} | changes)
     if not (settings.beta and settings.car):
         cause = "it turns CAR off, which leaves nothing to compare"
         raise InputError(config or "the settings", cause, "Leave out beta = 0 and car = false.")
-    named = (
-        [mil]
-        if isinstance(mil, str)
-        else mil or [settings.mil] * ("mil" in settings.model_fields_set)
-    )
-    models = [name.strip() for names in named for name in names.split(",")]
+    in_file = [settings.mil] * ("mil" in settings.model_fields_set)
+    models = [mil] if isinstance(mil, str) else mil or in_file
     allow_own_models(models)
     variants, device = paper_variants(settings, models), choose_device(run.device)
     cohort = gather_cohort(

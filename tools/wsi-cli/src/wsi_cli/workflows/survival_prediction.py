@@ -1,5 +1,6 @@
 """`predict-survival`: a risk for each patient, and heatmaps for each slide."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 import pandas as pd
 
 from carmil import FeatureSource, SurvivalConfig
+from carmil.mil.registry import source_files
+from wsi_cli.reports.formatting import plural
 from wsi_cli.reports.page import Picture, Section
 from wsi_cli.workflows import results
 from wsi_cli.workflows.bag_job import BagJob
@@ -39,6 +42,7 @@ from wsi_cohort.run_folder import HEATMAPS
 from wsi_core import InputError, TileBag
 from wsi_core.models import model_files
 
+_log = logging.getLogger(__name__)
 _RISK_COLUMNS = ("risk", "risk_z", "risk_group")
 _GALLERY_TILES = 12
 
@@ -71,6 +75,7 @@ def predict_survival(
         model, fingerprint(*model_files(model)), run.device, features_encoder, features_mpp
     )
     config = load_survival_model(model, job.weights, run.device).config
+    version = fingerprint(job.weights, *source_files(config.settings.mil))
     outcomes = read_same_endpoint(clinical, columns, config) if clinical else None
     if outcomes:
         tell_understood(outcomes)
@@ -78,9 +83,11 @@ def predict_survival(
     pictured = {e.slide: e.path for e in find_sources(slides, None, out)} if slides else {}
     unused = results.slides_not_used(entries, all_slides)
 
-    def check(entry: SlideEntry, bag: TileBag) -> None:
+    def check(entry: SlideEntry, bag: TileBag) -> Path | None:
+        """Also say where the bag's slide is, if that is known."""
         source = FeatureSource.of(bag).declared(features_encoder, features_mpp)
         config.features.require(source, entry.path, "the model")
+        return pictured.get(entry.slide) or (Path(bag.slide_path) if bag.slide_path else None)
 
     with RunFolder(
         out, "predict-survival", {"model": model, "all_slides": all_slides}, overwrite=run.overwrite
@@ -95,7 +102,7 @@ def predict_survival(
                 states[entry.slide] = result
 
         patients = {
-            name: [BagSource(e.slide, e.path, pictured.get(e.slide)) for e in own]
+            name: [BagSource(e.slide, e.path, survey.described[e.slide]) for e in own]
             for name, own in survey.by_patient().items()
         }
         if outcomes and patients:  # Names that match nothing should stop the run now.
@@ -104,7 +111,7 @@ def predict_survival(
         items = [
             Item(
                 own[0].slide,
-                fingerprint(job.weights, *(p for e in own for p in vars(e).values())),
+                fingerprint(version, *(p for e in own for p in vars(e).values())),
                 own,
             )
             for own in patients.values()
@@ -126,7 +133,7 @@ def predict_survival(
                 states |= {entry.slide: risk for entry in patients[name]}
 
         seen = set(map(patient_key, config.seen_patients))
-        predictions = [
+        predictions: list[dict[str, Any]] = [
             {"patient": name, "site": site, "slides": len(patients.get(name, ()))}
             | {key: own.get(key) for key in _RISK_COLUMNS}
             | {"in_training": patient_key(name) in seen or own.get("has_seen_bag", False)}
@@ -145,6 +152,18 @@ def predict_survival(
         external = (
             validate(predictions, outcomes, config, run.seed or 0) if outcomes else Findings()
         )
+        if bare := [
+            own[0].slide
+            for name, own in patients.items()
+            if slides and name in found and not found[name]["gallery"]
+        ]:
+            _log.warning(
+                "The maps of %s (such as %s) are drawn without a slide: none has that name "
+                "and size, or the "
+                "features have no pixel coordinates.",
+                plural(len(bare), "patient"),
+                bare[0],
+            )
         rows = results.slide_rows(
             list(known.values()), [states[slide] for slide in known], (), unused
         )

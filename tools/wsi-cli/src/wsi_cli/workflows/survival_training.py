@@ -9,9 +9,14 @@ from carmil import SurvivalSettings, cross_validate, mil_builder, mil_key, mil_l
 from wsi_cli.reports.page import Section
 from wsi_cli.reports.survival_sections import analysis_sections, analysis_values, curve_table
 from wsi_cli.workflows import results
-from wsi_cli.workflows.options import DEFAULT_RUN, Run, read_settings
+from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.summary import Summary
-from wsi_cli.workflows.survival_cohort import SurvivalCohort, allow_own_models, gather_cohort
+from wsi_cli.workflows.survival_cohort import (
+    SurvivalCohort,
+    allow_own_models,
+    gather_cohort,
+    survival_settings,
+)
 from wsi_cohort import (
     AnalysisSettings,
     OutcomeColumns,
@@ -44,7 +49,7 @@ def train_survival(
 
     `splits` is a table of the user's own folds. `all_slides` keeps normal and frozen TCGA slides.
     """
-    settings = read_settings(SurvivalSettings, {}, config, **{"seed": run.seed} | changes)
+    settings = survival_settings(config, **{"seed": run.seed} | changes)
     settings = settings.model_copy(update={"mil": mil_key(settings.mil)})
     allow_own_models([settings.mil])
     if getattr(mil_builder(settings.mil), "uses_layouts", False):

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from wsi_cohort.run_folder import STATE
+from wsi_core import InputError
 
 RECORD_FILE = "segmentation.json"
 
@@ -16,6 +17,7 @@ class SlideRecord(BaseModel):
     mpp: float | None
     bounds_px: tuple[int, int, int, int] | None
     size_px: tuple[int, int] | None
+    path: str | None = None
 
 
 class SegmentationRecord(BaseModel):
@@ -25,6 +27,15 @@ class SegmentationRecord(BaseModel):
     """Those that trained the model or chose its weights."""
     seen_slides: tuple[str, ...]
     slides: list[SlideRecord]
+    label_map: dict[str, str] = {}
+    """How the model read its training labels."""
+
+
+def read_record(root: Path) -> SegmentationRecord:
+    try:
+        return SegmentationRecord.model_validate_json((root / RECORD_FILE).read_bytes())
+    except ValidationError as error:
+        raise InputError(root / RECORD_FILE, "it is damaged", "Run segment-tls again.") from error
 
 
 def outlines_path(root: Path, slide: str) -> Path:

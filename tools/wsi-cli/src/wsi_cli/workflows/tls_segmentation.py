@@ -106,9 +106,11 @@ def segment_sources(
                     **{k: row[k] for k in ("slide", "patient", "status", "mpp")},
                     bounds_px=result.values.get("bounds_px"),
                     size_px=result.values.get("size_px"),
+                    path=str(entry.path.resolve()),
                 )
-                for row, result in zip(rows, done, strict=True)
+                for entry, row, result in zip(entries, rows, done, strict=True)
             ],
+            label_map=config.settings.label_map if config else {},
         )
         total = _densities(rows, objects, segmenter.classes)
         noun = "object" if config else "candidate"
@@ -205,7 +207,9 @@ class _SegmentJob:
                 slide, tissue, segmenter, workers=self.workers, progress=self.progress
             )
             if tiles:
-                write_annotations(outlines_path(staging, name), outlines, slide, colours=colours)
+                write_annotations(
+                    outlines_path(staging, name), outlines, slide, colours=colours, sealed=True
+                )
                 write_tissue(tissue_path(staging, name), slide, tissue)
             image = preview(slide, tissue)
             save_picture(plain_preview_path(staging, name), image)

@@ -1,28 +1,18 @@
-"""`train-tls`: fit GCUNet to the user's outlines, and score it on held-out patients."""
+"""`train-tls`: fit a network to the user's outlines, and score it on held-out patients."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from gcunet import (
-    PRESETS,
-    ClassRegions,
-    LabelledSlide,
-    TlsSettings,
-    classes_in,
-    network_builder,
-    train_model,
-)
+from gcunet import TlsConfig, TlsModel, TlsSettings, train_model
 from wsi_cli.reports.charts import lines
 from wsi_cli.reports.page import Picture, Section
 from wsi_cli.workflows import results
-from wsi_cli.workflows.bag_job import BagJob
-from wsi_cli.workflows.options import DEFAULT_RUN, Run, read_settings
-from wsi_cli.workflows.outline_sources import OutlineFiles, off_tissue_note
-from wsi_cli.workflows.slide_sources import find_sources, read_area, slide_item
+from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.summary import Summary
+from wsi_cli.workflows.tls_cohort import Prepared, TlsCohort, tls_settings
 from wsi_cli.workflows.tls_evaluation import evaluate_tls
 from wsi_cli.workflows.tls_segmentation import segment_sources
 from wsi_cohort import (
@@ -32,15 +22,16 @@ from wsi_cohort import (
     SlideEntry,
     Sources,
     fingerprint,
+    patient_key,
     run_items,
-    split_patients,
 )
 from wsi_cohort.run_folder import STATE
-from wsi_cohort.splits import SPLITS
-from wsi_core import InputError, read_bag
-from wsi_tiling import Frame, open_slide
+from wsi_core import InputError
+from wsi_core.models import model_files
+from wsi_tiling.encoders import Pace
 
 _log = logging.getLogger(__name__)
+_STATE_SUFFIX = ".training"
 
 
 def train_tls(
@@ -50,53 +41,45 @@ def train_tls(
     annotations: str | Path,
     annotations_mpp: float | None = None,
     preset: str = "small",
+    from_model: str | Path | None = None,
     config: str | Path | None = None,
     slide_mpp: float | None = None,
     run: Run = DEFAULT_RUN,
     **changes: Any,
 ) -> Summary:
-    """Further keywords are those of `gcunet.TlsSettings`, and beat the `config` file."""
-    if preset not in PRESETS:
-        raise InputError(f"--preset {preset}", "no such preset", f"Use {' or '.join(PRESETS)}.")
-    settings = read_settings(TlsSettings, PRESETS[preset], config, **{"seed": run.seed} | changes)
-    network_builder(settings.network)
-    sources, files = (
-        find_sources(slides, slide_mpp, out),
-        OutlineFiles(annotations, out, annotations_mpp),
-    )
-    classes = settings.classes or classes_in(
-        label for s in sources for label in files.labels(s.slide)
-    )
-    if not classes:
-        cause = "no file there is named after a slide and has an outline with a class"
-        raise InputError(annotations, cause, "Classify the outlines, and save <slide>.geojson.")
+    """Further keywords are those of `gcunet.TlsSettings`, and beat the `config` file.
 
-    with RunFolder(out, "train-tls", settings.model_dump(), overwrite=run.overwrite) as folder:
-        labelled, states = _prepare(folder, sources, files, classes, settings, run)
-        usable = [source for source in sources if source.slide in labelled]
-        split = split_patients(usable, settings.seed)
-        parts = {name: [s for s in usable if split[s.patient] == name] for name in SPLITS}
-        training, validation = ([labelled[s.slide] for s in parts[name]] for name in SPLITS[:2])
-        _log.info(
-            "Classes: %s. Slides: %s.",
-            ", ".join(classes),
-            ", ".join(f"{len(own)} {name}" for name, own in parts.items()),
+    `from_model` fine-tunes that model, whose settings then take the place of the preset's.
+    """
+    from_model = Path(from_model).resolve() if from_model else None
+    if from_model == Path(out).resolve():
+        raise InputError(out, "it holds the model to start from", "Choose another folder with -o.")
+    parent = TlsConfig.load(from_model) if from_model else None
+    settings = tls_settings(
+        parent.settings if parent else preset, config, **{"seed": run.seed} | changes
+    )
+    cohort = TlsCohort.find(slides, out, settings, annotations, annotations_mpp, slide_mpp)
+    classes, stored = cohort.scheme.classes, settings.model_dump() | {"from_model": from_model}
+
+    with RunFolder(out, "train-tls", stored, overwrite=run.overwrite) as folder:
+        prepared = cohort.prepare(folder, settings, run)
+        parts = cohort.split(prepared, settings.seed, _seen_by(parent, cohort.sources))
+        seen = {name: own for name, own in parts.items() if name != "test"}
+        inputs = fingerprint(
+            cohort.inputs(seen, prepared), *(model_files(from_model) if from_model else ())
         )
 
         def fit(_: None, staging: Path) -> Result:
-            model, history = train_model(
-                training, validation, classes, settings, device=run.device, progress=run.progress
+            start = TlsModel.load(from_model, run.device) if from_model else None
+            model, history = fit_resumably(
+                folder, inputs, prepared, parts, classes, settings, run, start
             )
             model.save(staging)
-            return Result(values={"history": list(map(asdict, history))})
+            return Result(values={"history": history})
 
-        seen = [
-            slide_item(s, files.of(s.slide), files.mpp, name).inputs
-            for name in SPLITS[:2]
-            for s in parts[name]
-        ]
-        item = Item("model", fingerprint(classes, training[0].bag.encoder, *seen), None)
-        history = run_items(folder, "model", [item], fit, keep_going=False)[0].values["history"]
+        (fitted,) = run_items(folder, "model", [Item("model", inputs, None)], fit, keep_going=False)
+        for path in (folder.path / STATE).glob(f"*{_STATE_SUFFIX}"):
+            path.unlink()
 
         # The test figure comes from the commands that a user would run, so the two cannot differ.
         again = replace(run, overwrite=True)
@@ -108,87 +91,107 @@ def train_tls(
             annotations_mpp=annotations_mpp,
             run=again,
         )
-        states |= {
+        states = prepared.states | {
             p["slide"]: Result(status=p["status"], message=p["message"]) for p in test.problems
         }
-
-        rows = results.slide_rows(sources, [states[s.slide] for s in sources], ())
-        rows = [row | {"split": split.get(row["patient"])} for row in rows]
-        sizes = [
-            {"split": name, "patients": len({s.patient for s in own}), "slides": len(own)}
-            for name, own in parts.items()
-        ]
-        scores = ("mf1", "miou", "mf1_foreground", "miou_foreground", "per_class")
+        sizes, history = cohort.split_sizes(parts, prepared), fitted.values["history"]
+        scores = {k: v for k, v in test.values.items() if k not in ("slides", "slides_ok")}
+        method = _method(TlsConfig.load(folder.path), history, from_model)
         return results.finish(
             folder,
             "Segmentation model",
-            values={key: test[key] for key in scores} | {"classes": list(classes), "splits": sizes},
-            facts={
-                "Test mF1": test["mf1"],
-                "Test mF1 without background": test["mf1_foreground"],
-                "Test patients": test["patients"],
-                "Classes": ", ".join(classes),
-            },
-            slides=rows,
-            sections=[_training_section(settings, sizes, history), *test.sections],
-            notice=results.synthetic_notice(labelled),
+            values=scores | {"classes": list(classes), "splits": sizes, "history": history},
+            facts={f"Test {name[0].lower()}{name[1:]}": value for name, value in test.facts.items()}
+            | {"Classes": ", ".join(classes)},
+            slides=cohort.slide_rows(states, parts),
+            texts={"methods.txt": method + "\n"},
+            sections=[Section("Training", method, sizes, [_curves(history)]), *test.sections],
+            notice=results.synthetic_notice(
+                prepared.labelled, parent.seen_patients if parent else ()
+            ),
         )
 
 
-def _prepare(
+def _seen_by(parent: TlsConfig | None, sources: Sequence[SlideEntry]) -> set[str]:
+    keys, slides = (
+        set(map(patient_key, parent.seen_patients if parent else ())),
+        parent.seen_slides if parent else (),
+    )
+    return {s.patient for s in sources if patient_key(s.patient) in keys or s.slide in slides}
+
+
+def fit_resumably(
     folder: RunFolder,
-    sources: Sequence[SlideEntry],
-    files: OutlineFiles,
+    inputs: str,
+    prepared: Prepared,
+    parts: Mapping[str, Sequence[SlideEntry]],
     classes: Sequence[str],
     settings: TlsSettings,
     run: Run,
-) -> tuple[dict[str, LabelledSlide], dict[str, Result]]:
-    """The slides that have both context features and labels, and how it went for every slide."""
-    job = BagJob(
-        mpp=settings.mpp,
-        size=settings.tile_px,
-        encoder=settings.encoder,
-        min_tissue=0,
-        into=f"{STATE}/context",
+    start_from: TlsModel | None = None,
+) -> tuple[TlsModel, list[dict[str, Any]]]:
+    """The model and its learning curve. A stopped fit of the same inputs and settings goes on."""
+    state_file, pace = training_state_file(folder, inputs, settings), Pace()
+    if state_file.is_file():
+        _log.info("Training goes on from its last save.")
+    training, validation = (
+        [prepared.labelled[s.slide] for s in parts[name]] for name in ("train", "validation")
     )
-    labelled, states = {}, {}
-    for source, result in zip(sources, job.run(folder, sources, run), strict=True):
-        name = source.slide
-        states[name] = result
-        if result.status != "ok":
-            continue
-        try:
-            with open_slide(source.path, source.mpp) as slide:
-                area = read_area(job.tissue_path(folder.path, name), slide)
-                outlines = files.read(name, Frame(slide.bounds_px, slide.size_px), slide.mpp)
-            notes = filter(None, (result.message, off_tissue_note(outlines, area)))
-            states[name] = result.model_copy(update={"message": "; ".join(notes)})
-            truth = ClassRegions.from_outlines(outlines, classes, area, files.of(name))
-            bag = replace(read_bag(job.bag_path(folder.path, name)), slide_path=str(source.path))
-            labelled[name] = LabelledSlide(name, source.patient, bag, truth)
-        except InputError as error:
-            states[name] = Result(status="failed", message=str(error))
-    if not labelled:
-        raise InputError("No slide can be trained on", next(iter(states.values())).message, "")
-    return labelled, states
+    model, history = train_model(
+        training,
+        validation,
+        classes,
+        settings,
+        start_from=start_from,
+        state_file=state_file,
+        device=run.device,
+        workers=run.workers,
+        progress=run.progress,
+        pace=pace,
+    )
+    if pace.tiles:
+        rate, waiting = pace.tiles / pace.seconds, pace.waiting_seconds / pace.seconds
+        _log.info(
+            "Trained on %s at %.0f tiles/s, waiting for them %.0f %% of the time.",
+            model.device,
+            rate,
+            100 * waiting,
+        )
+    return model, list(map(asdict, history))
 
 
-def _training_section(settings: TlsSettings, sizes: results.Rows, history: results.Rows) -> Section:
+def training_state_file(folder: RunFolder, inputs: str, settings: TlsSettings) -> Path:
+    return folder.path / STATE / f"{fingerprint(inputs, settings)[:20]}{_STATE_SUFFIX}"
+
+
+def _curves(history: results.Rows) -> Picture:
     series = {
         "training loss": [point["loss"] for point in history],
         "validation mF1": [point["validation_mf1"] for point in history],
     }
-    curves = Picture(
-        lines([point["step"] for point in history], series, "Step"),
-        "Learning curves.",
-        "learning-curves",
+    chart = lines([point["step"] for point in history], series, "Step")
+    return Picture(chart, "Learning curves.", "learning-curves")
+
+
+def _method(config: TlsConfig, history: results.Rows, parent: Path | None) -> str:
+    settings, best = (
+        config.settings,
+        max(reversed(history), key=lambda point: point["validation_mf1"]),
     )
-    best = max(reversed(history), key=lambda point: point["validation_mf1"])
-    method = (
+    context = {
+        "graph": f", with context from {settings.encoder} features through "
+        f"{settings.context_layers} graph layers ({settings.context_layer}), fused by "
+        f"{settings.fusion}",
+        "surroundings": ", with a coarser view of their surroundings",
+        None: "",
+    }[config.context_kind]
+    start = f", starting from the model {parent.name}," if parent else ""
+    return (
         f"The network ({settings.network}) saw tiles of {settings.tile_px} px at {settings.mpp:g} "
-        f"µm/px, with context from {settings.encoder} features through {settings.context_layers} "
-        f"graph layers. It trained for {settings.steps:,} steps of {settings.batch_size} tiles. "
-        f"The validation patients chose the weights of step {best['step']:,}; the scores below are "
-        "of the test patients alone."
+        f"µm/px{context}. It trained{start} for {settings.steps:,} steps of {settings.batch_size} "
+        f"tiles (AdamW, peak learning rate {settings.learning_rate:g}, seed "
+        f"{settings.seed}). Patients "
+        "were split three ways. The validation patients chose the weights of step "
+        f"{best['step']:,}; "
+        "the scores are of the test patients alone."
     )
-    return Section("Training", method, sizes, [curves])

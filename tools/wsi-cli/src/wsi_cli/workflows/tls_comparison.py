@@ -1,0 +1,190 @@
+"""`compare-tls`: the GCUNet paper's tables 2 to 5 and figures 4 and 5, for the user's slides."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gcunet import NETWORKS, TlsSettings, network_key
+from gcunet.comparison import PARTS, paper_tables, paper_trials
+from gcunet.evaluation import confusions_by_patient
+from wsi_cli.reports.charts import lines
+from wsi_cli.reports.estimates import split_estimates, write_estimates
+from wsi_cli.reports.page import Picture, Section
+from wsi_cli.workflows import results
+from wsi_cli.workflows.options import DEFAULT_RUN, Run
+from wsi_cli.workflows.summary import Summary
+from wsi_cli.workflows.tls_cohort import TlsCohort, tls_settings
+from wsi_cli.workflows.tls_training import fit_resumably, training_state_file
+from wsi_cohort import Item, Result, RunFolder, SlideEntry, Sources, run_items
+from wsi_cohort.stats.bootstrap import RESAMPLES
+from wsi_core import InputError
+
+_log = logging.getLogger(__name__)
+_TABLES = {
+    "table-2": "Table 2. The networks",
+    "table-3": "Table 3. The networks on three classes",
+    "table-4": "Table 4. F1 by class",
+    "table-5": "Table 5. Ways to fuse the context",
+}
+_FIGURES = {
+    "figure-4": ("Figure 4. Graph layers", "Graph layers"),
+    "figure-5": ("Figure 5. Scale", "µm per pixel"),
+}
+
+
+def compare_tls(
+    slides: Sources,
+    out: str | Path,
+    *,
+    annotations: str | Path,
+    annotations_mpp: float | None = None,
+    parts: Sequence[str] | None = None,
+    networks: Sequence[str] | None = None,
+    layers: Sequence[int] | None = None,
+    scales: Sequence[float] | None = None,
+    preset: str = "small",
+    config: str | Path | None = None,
+    slide_mpp: float | None = None,
+    run: Run = DEFAULT_RUN,
+    **changes: Any,
+) -> Summary:
+    """`parts` are among networks, fusions, layers and scales. Without it, all are run, unless
+    `networks`, `layers` or `scales` list their own. The rest is as in `train_tls`.
+    """
+    settings = tls_settings(preset, config, **{"seed": run.seed} | changes)
+    listed = {"networks": networks, "layers": layers, "scales": scales}
+    wanted = {*(parts or ()), *(name for name, own in listed.items() if own)} or set(PARTS)
+    for part in wanted - set(PARTS):
+        raise InputError(f"--part {part}", "no such part", f"Use {', '.join(PARTS)}.")
+    trials = paper_trials(
+        settings, wanted, list(map(network_key, networks or NETWORKS)), layers, scales
+    )
+    cohort = TlsCohort.find(slides, out, settings, annotations, annotations_mpp, slide_mpp)
+
+    with RunFolder(out, "compare-tls", settings.model_dump(), overwrite=run.overwrite) as folder:
+        prepared = cohort.prepare(
+            folder, trials[0].settings if wanted == {"networks"} else settings, run
+        )
+        split = cohort.split(prepared, settings.seed)
+        models = {trial.model: trial.settings for trial in trials}
+        done = {}
+        for count, (name, own) in enumerate(models.items()):
+            run.progress("Models", count, len(models))
+            done[name] = _try(folder, cohort, split, name, own, run)
+        run.progress("Models", len(models), len(models))
+        failed = {name: own.message for name, own in done.items() if own.status != "ok"}
+        if len(failed) == len(done):
+            raise InputError("No model could be trained", next(iter(failed.values())), "")
+        confusions = {
+            name: {key: np.array(own.values[key]) for key in ("pixels", "areas", "objects")}
+            for name, own in done.items()
+            if name not in failed
+        }
+        tables = paper_tables(trials, confusions, cohort.scheme.classes, settings.seed)
+        flat = {name: split_estimates(rows) for name, rows in tables.items() if rows}
+        sizes = cohort.split_sizes(split, prepared)
+        method = (
+            f"Each network trained for {settings.steps:,} steps of {settings.batch_size} "
+            "tiles, with "
+            f"one optimiser, learning rate and seed ({settings.seed}), on one split by patient. "
+            "Validation patients chose its weights. Scores are over all the tissue of the test "
+            "patients. As in the paper, they take the network's best class at each pixel, and the "
+            "means include the background. mf1_objects is after each object has been given one "
+            "class, as segment-tls does. The 95% intervals are percentiles of "
+            f"{RESAMPLES:,} bootstrap resamples of patients, and differences are paired. "
+            "They do not "
+            "cover the chance in training."
+        )
+        trained = [
+            {"model": f"models/{name}"}
+            | {key: own.values.get(key) for key in ("parameters", "validation_mf1")}
+            | {"problem": own.message}
+            for name, own in done.items()
+        ]
+        label = results.label_if_synthetic("Test score", prepared.labelled)
+        summary = results.finish(
+            folder,
+            "Segmentation networks compared",
+            values={name.replace("-", "_"): flat.get(name, []) for name in tables}
+            | {"models": trained, "splits": sizes},
+            facts={
+                "Models": f"{len(confusions)} of {len(done)}",
+                "Test patients": sizes[-1]["patients"],
+                "Classes": ", ".join(cohort.scheme.classes),
+            },
+            slides=cohort.slide_rows(prepared.states, split),
+            tables={f"{name}.csv": pd.DataFrame(rows) for name, rows in flat.items()},
+            texts={"methods.txt": method + "\n"},
+            sections=[
+                Section("Methods", method, sizes),
+                *(
+                    Section(title, rows=write_estimates(tables[name]))
+                    for name, title in _TABLES.items()
+                ),
+                *(_figure(name, tables[name], label) for name in _FIGURES if tables[name]),
+                Section(
+                    "Models", "Each folder is a model for segment-tls.", trained, name="models"
+                ),
+            ],
+            notice=results.synthetic_notice(prepared.labelled),
+        )
+    stopped = [
+        {"slide": name, "status": "failed", "message": f"{name}: {why}"}
+        for name, why in failed.items()
+    ]
+    return replace(summary, problems=[*summary.problems, *stopped])
+
+
+def _try(
+    folder: RunFolder,
+    cohort: TlsCohort,
+    split: dict[str, list[SlideEntry]],
+    name: str,
+    settings: TlsSettings,
+    run: Run,
+) -> Result:
+    """A model that cannot be trained, or not on the same slides, stops no other."""
+    try:
+        prepared = cohort.prepare(folder, settings, run)
+    except InputError as error:
+        return Result(status="failed", message=str(error))
+    for source in (s for own in split.values() for s in own if s.slide not in prepared.labelled):
+        return prepared.states[source.slide].model_copy(update={"status": "failed"})
+    inputs = cohort.inputs(split, prepared)
+
+    def work(_: None, staging: Path) -> Result:
+        _log.info("Training %s", name)
+        model, history = fit_resumably(
+            folder, inputs, prepared, split, cohort.scheme.classes, settings, run
+        )
+        model.save(staging / "models" / name)
+        found = confusions_by_patient(
+            model, [prepared.labelled[s.slide] for s in split["test"]], run.workers
+        )
+        return Result(
+            values={key: own.tolist() for key, own in found.items()}
+            | {"parameters": sum(weights.numel() for weights in model.network.parameters())}
+            | {"validation_mf1": max(point["validation_mf1"] for point in history)}
+        )
+
+    (result,) = run_items(folder, f"model-{name}", [Item(name, inputs, None)], work)
+    if result.status == "ok":
+        training_state_file(folder, inputs, settings).unlink(missing_ok=True)
+    return result
+
+
+def _figure(name: str, rows: results.Rows, y_label: str) -> Section:
+    title, x_label = _FIGURES[name]
+    x_key, *keys = rows[0]
+    series = {key: [row[key].value for row in rows] for key in keys}
+    chart = lines(
+        [row[x_key] for row in rows], series, x_label, y_label, x_doubles=name == "figure-5"
+    )
+    return Section(
+        title, rows=write_estimates(rows), pictures=[Picture(chart, "", name)], wide=True
+    )
