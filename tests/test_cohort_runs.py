@@ -107,7 +107,7 @@ def test_damaged_tiles_leave_the_bag_and_the_analysed_area(cli, tmp_path):
     assert row["damaged_tiles"] == 25 == whole["tiles"] - len(read_bag(tmp_path / "cut/a.h5"))
     cli("segment-tls", path, "-o", tmp_path / "screen")
     analysed = pd.read_csv(tmp_path / "screen/slides.csv")["tissue_mm2"][0]
-    assert analysed == pytest.approx(row["tissue_mm2"] - 0.896**2, abs=0.01)
+    assert analysed == pytest.approx(row["tissue_mm2"] - 1.024**2, abs=0.01)
 
 
 def test_masks_replace_detection_and_a_wrong_one_is_never_a_zero(cli, slides, tmp_path):

@@ -1,11 +1,13 @@
 import json
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
 import shapely
+import tifffile
 
-from wsi_tiling import read_annotations
+from wsi_tiling import Outline, open_slide, read_annotations, write_annotations
 
 
 def test_the_demo_learns_three_maturities(demo):
@@ -172,3 +174,85 @@ def test_compare_tls_on_hooknets_labels_resumes_and_leaves_models(cli, demo, tmp
         1,
         [],
     )
+
+
+def test_edited_outlines_stay_and_make_the_tables(cli, demo, tmp_path):
+    slide = demo[0] / "inputs/slides/synthetic-081-a.tiff"
+    command = "segment-tls", slide, "--model", demo[0] / "tls-model", "-o", tmp_path / "s"
+    first = cli(*command)
+    tissue = pd.read_csv(tmp_path / "s/slides.csv")["tissue_mm2"][0]
+    _, hidden, *kept = read_annotations(path := tmp_path / "s/synthetic-081-a.geojson")
+    ignore = Outline("Ignore*", hidden.geometry.buffer(5))
+    write_annotations(path, [hidden, ignore, *(Outline("E-TLS", o.geometry) for o in kept)])
+    edited = path.read_bytes()
+    for more in (
+        (),
+        ("--min-area-um2", 1e9, "--overwrite"),
+        ("--min-area-um2", 1e9, "--write-masks"),
+    ):
+        result = cli(*command, *more)
+        assert (path.read_bytes(), result["edited_slides"]) == (edited, [path.stem])
+        assert result["count"] == result["count_E-TLS"] == first["count"] - 2
+        assert result["per_mm2"] == pytest.approx(
+            2 / (tissue - ignore.geometry.area / 1e6), rel=0.01
+        )
+    assert not (tmp_path / "s/set-aside").exists()
+
+    with open_slide(slide) as opened:
+        masked = read_annotations(tmp_path / "s/label-masks/synthetic-081-a.tif", opened)
+    true, drawn = (shapely.union_all([o.geometry for o in own]) for own in (kept, masked))
+    assert {o.label for o in masked} == {"1"}
+    assert true.symmetric_difference(drawn).area < 0.02 * true.area
+    with tifffile.TiffFile(tmp_path / "s/label-masks/synthetic-081-a.tif") as file:
+        assert len(file.series[0].levels) == 2
+
+    path.unlink()
+    result = cli(*command, "--min-area-um2", 1e9)
+    assert (result["count"], result["edited_slides"]) == (0, [])
+    assert "Objects under 1,000,000,000 µm² were dropped" in result["methods"]
+
+
+def test_from_corrected_outlines_and_tumour_borders_to_a_hazard_ratio(cli, demo, tmp_path):
+    inputs = demo[0] / "inputs"
+    table = pd.read_csv(inputs / "cohort.csv")[:8]
+    table.assign(path=[inputs / path for path in table["path"]]).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    for path in table["path"][1:]:
+        write_annotations(
+            tmp_path / f"tumour/{Path(path).stem}.geojson",
+            [Outline("Tumor", shapely.box(0, 0, 900, 1800))],
+        )
+    corrected = (
+        "--outlines",
+        inputs / "annotations",
+        "--tumour",
+        tmp_path / "tumour",
+        "--margin-um",
+        200,
+    )
+    cli("segment-tls", tmp_path / "t.csv", *corrected, "-o", tmp_path / "s")
+    objects, patients = (
+        pd.read_csv(tmp_path / f"s/{name}.csv") for name in ("objects", "patients")
+    )
+    assert patients["count"].tolist() == [
+        len(read_annotations(inputs / f"annotations/{Path(p).stem}.geojson")) for p in table["path"]
+    ]
+    placed = objects.dropna(subset="zone")
+    assert placed["tumour_distance_um"].tolist() == pytest.approx(
+        (placed["x_px"] - 900).tolist(), abs=25
+    )
+    zones = patients.filter(regex="^tissue_mm2_").sum(axis=1, skipna=False)
+    assert zones.isna().tolist() == [True] + [False] * 7
+    assert zones[1:].tolist() == pytest.approx(patients["tissue_mm2"][1:].tolist(), abs=1e-4)
+    result = cli(
+        "survival-stats",
+        tmp_path / "s/patients.csv",
+        "--score",
+        "per_mm2_margin",
+        "--clinical",
+        inputs / "clinical.csv",
+        "-o",
+        tmp_path / "h",
+    )
+    assert result["patients"] == 7

@@ -11,6 +11,7 @@ import resampling
 import survival_evidence
 import survival_speed
 import tls_evidence
+import tls_speed
 import tls_training_speed
 from real_data import MissingDataError
 
@@ -34,6 +35,9 @@ SLOW = {
     "reading-others": reading.other_cases,
     "memory": reading.memory,
     "tls-training": tls_training_speed.training,
+    "screen": tls_speed.screen,
+    "gate": tls_speed.gate,
+    "gate-paper": tls_speed.gate_with_paper,
     "context": tls_evidence.context,
     "context-ablations": tls_evidence.ablations,
     "glas": tls_evidence.glas,
@@ -55,7 +59,7 @@ def main() -> None:
     print(f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}")
     for name in options.names or [
         *QUICK,
-        *(("grid", "tls-training", "embed", "embed-parts") if options.gpu else ()),
+        *(("grid", "tls-training", "gate-paper", "embed", "embed-parts") if options.gpu else ()),
     ]:
         try:
             (QUICK | SLOW)[name](device)

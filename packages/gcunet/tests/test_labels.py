@@ -27,6 +27,7 @@ AREA = box(0, 0, 100, 100)
         (["sel-tls", "E-TLS", None, "Ignore*", "Region*", "BG"], ("E-TLS", "SEL-TLS")),
         (["tls", "GC", "tumor", "lymph node"], SEG3),
         (["TLS"], ("TLS",)),
+        (["tls", "other"], ("NSEL-TLS",)),
         (["gland", "Crypt"], ("Crypt", "gland")),
         (["E-TLS", "PET-TLS", "gc"], SEG4),
         (["E-TLS", "NSEL-TLS", "SEL-TLS"], SEG3),
@@ -119,3 +120,40 @@ def test_intervals_resample_patients():
 def test_tiles_that_hold_an_object():
     truth = ClassRegions(AREA, (box(12, 12, 20, 25),))
     assert tiles_with_objects(truth, 22.4).area.area == pytest.approx(200)
+
+
+def test_a_mask_has_its_centres_and_objects_as_holes():
+    centre, tls = box(20, 20, 30, 30), box(10, 10, 50, 50)
+    outlines = [
+        Outline("1", box(0, 0, 80, 80) - tls),
+        Outline("2", tls - centre),
+        Outline("3", centre),
+    ]
+    scheme = LabelScheme.for_labels("123", label_map={"1": "searched", "2": "tls", "3": "gc"})
+    labels = scheme.apply(outlines, AREA, "f")
+    assert [(o.label, o.geometry.area) for o in labels.objects] == [("SEL-TLS", 1600)]
+    assert labels.regions.area.area == 6400
+    with pytest.raises(InputError, match="always background"):
+        LabelScheme.for_labels("12", label_map={"0": "Ignore"})
+
+
+def test_a_centre_goes_to_a_tls_and_to_nothing_else():
+    outlines = [
+        Outline("tumor", box(0, 0, 60, 60)),
+        Outline("tls", box(10, 10, 30, 30)),
+        Outline("gc", box(15, 15, 20, 20)),
+    ]
+    outlines += [Outline("lymph node", box(70, 70, 90, 90)), Outline("gc", box(75, 75, 80, 80))]
+    labels = LabelScheme((*SEG3, "tumor")).apply(outlines, AREA, "f")
+    assert [region.area for region in labels.regions.regions] == [0, 400, 3200]
+
+
+def test_nested_outlines_repeats_and_ignored_objects():
+    outlines = [
+        Outline(label, box(0, 0, side, side))
+        for label, side in zip("aaba", (60, 60, 40, 20), strict=True)
+    ]
+    outlines += [Outline("b", box(70, 0, 80, 10)), Outline("Ignore", box(71, 0, 100, 20))]
+    labels = LabelScheme(("a", "b")).apply(outlines, AREA, "f")
+    assert [o.label for o in labels.objects] == list("aba")
+    assert labels.regions.regions[0].area == 3600 - 1600 + 400

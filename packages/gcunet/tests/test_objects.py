@@ -12,13 +12,15 @@ from wsi_tiling import Outline
 from wsi_tiling.masks import trace
 
 
-def assemble(labels, min_area_px=0, area=None):
+def assemble(labels, min_area_px=0, area=None, **rules):
     """`labels` is 40 × 40, seen as 4 × 4 tiles of 10 pixels, each pixel 2 level-0 pixels."""
     positions = np.argwhere(np.ones((4, 4)))
     grid = TileGrid(positions=positions * 1.0, coords=positions * 20 + (100, 200), span_px=20)
     chances = np.eye(3, dtype=np.float32)[labels].transpose(2, 0, 1)
     tiles = ((row, chances[:, y : y + 10, x : x + 10]) for row, (x, y) in enumerate(positions * 10))
-    return assemble_objects(tiles, grid, "ab", area or shapely.box(0, 0, 999, 999), min_area_px)
+    return assemble_objects(
+        tiles, grid, "ab", area or shapely.box(0, 0, 999, 999), min_area_px, **rules
+    )
 
 
 def test_an_object_crosses_tiles_keeps_its_hole_and_gets_one_class():
@@ -31,10 +33,22 @@ def test_an_object_crosses_tiles_keeps_its_hole_and_gets_one_class():
     assert assemble(labels, 10, shapely.box(0, 0, 120, 999))[0].geometry.area == 400
 
 
+def test_small_holes_are_filled_and_near_parts_are_one_object():
+    labels = np.zeros((40, 40), int)
+    labels[2:22, 2:22], labels[6:14, 6:14], labels[9:11, 9:11], labels[2:22, 25:30] = 1, 0, 2, 2
+
+    def areas(**rules):
+        return sorted(o.geometry.area / 4 for o in assemble(labels, **rules))
+
+    assert areas() == areas(min_hole_px=256, merge_px=5.9) == [4, 100, 336]
+    assert areas(min_hole_px=257) == [100, 400]
+    assert areas(merge_px=6) == areas(merge_px=6, min_area_px=1700) == [440]
+
+
 @given(st.integers(0, 999))
 def test_any_mask_gives_valid_outlines(seed):
     labels = np.random.default_rng(seed).choice(3, (40, 40), p=[0.5, 0.25, 0.25])
-    outlines = assemble(labels)
+    outlines = assemble(labels, merge_px=seed % 2)
     assert all(outline.geometry.is_valid for outline in outlines)
     assert sum(o.geometry.area for o in outlines) == pytest.approx((labels > 0).sum() * 4, rel=0.2)
 

@@ -9,12 +9,14 @@ import shapely
 import tifffile
 import torch
 from PIL import Image
+from scipy.stats import binomtest
 
 from gcunet import (
     CANDIDATE,
     ClassRegions,
     GCUNet,
     LabelledSlide,
+    ObjectRules,
     Screen,
     TlsModel,
     confusion_areas,
@@ -25,10 +27,12 @@ from gcunet import (
 )
 from gcunet.evaluation import confusions_by_patient
 from gcunet.examples import TileSampler
+from gcunet.gate import GateTrial
+from gcunet.gate_training import began_as_ours, fit_gate, share_kept
 from gcunet.sampling import tile_chances
 from wsi_core import InputError, TileBag, TileGrid
 from wsi_graphs import grid_graph
-from wsi_tiling import find_tissue, open_slide, plan_tiles, read_tiles
+from wsi_tiling import Outline, find_tissue, open_slide, plan_tiles, read_tiles
 from wsi_tiling.encoders import embed_tiles, load_encoder
 from wsi_tiling.pyramid import write_pyramid
 from wsi_tiling.synthetic import synthetic_slide
@@ -51,7 +55,7 @@ def slides(tmp_path_factory):
         grid = plan_tiles(slide, tissue, SETTINGS.mpp, SETTINGS.tile_px, min_tissue=0)
         truth = ClassRegions.from_outlines(made.outlines, CLASSES, tissue.geometry, path)
         bag = embed_tiles(slide, grid, load_encoder("histo-tiny"))
-        labelled.append(LabelledSlide(str(seed), f"p{seed}", bag, truth))
+        labelled.append(LabelledSlide(str(seed), f"p{seed}", bag, truth, made.outlines))
     return labelled
 
 
@@ -64,9 +68,62 @@ def test_labels_stay_on_their_pixels_through_every_distortion(slides):
     assert (red[batch.labels == 0] < 130).mean() < 0.03
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_the_small_network_learns_and_survives_its_folder(slides, tmp_path, device):
-    model, _ = train_model(slides[:2], slides[2:3], CLASSES, SETTINGS, device=device)
+@pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def model(request, slides):
+    return train_model(slides[:2], slides[2:3], CLASSES, SETTINGS, device=request.param)[0]
+
+
+def test_the_gate_spares_most_tiles_and_changes_no_outline(model, slides, tmp_path):
+    gate, trial = fit_gate(slides[:2], slides[2:], seed=0, device=model.device)
+    assert (trial.kept, trial.objects, trial.is_passed) == (4, 4, False)
+    assert not model.with_gate(gate, trial).uses_gate
+    model.with_gate(gate, replace(trial, kept=100, objects=101)).save(tmp_path)
+    made = synthetic_slide(9, tls=CLASSES, side_um=3600, mpp=2)
+    write_pyramid(tmp_path / "a.tif", made.pixels, made.mpp)
+    tissue = find_tissue(slide := open_slide(tmp_path / "a.tif"))
+    gated, plain = (TlsModel.load(tmp_path, model.device, gate=own) for own in (True, False))
+    few, every = (segment_slide(slide, tissue, own) for own in (gated, plain))
+    assert few.outlines == every.outlines != []
+    assert few.kept_tiles < 0.1 * few.tiles < few.embedded_tiles < 0.5 * every.embedded_tiles
+    assert (few.analysed, every.kept_tiles) == (tissue, few.tiles)
+
+    # One flagged tile is enough for the whole of an object.
+    centre = np.array(made.outlines[0].geometry.centroid.coords)
+    gated.gate.flagged_points = lambda *_: [centre]
+    assert segment_slide(slide, tissue, gated).outlines == every.outlines
+
+
+def test_the_screens_own_outlines_are_no_evidence_for_the_gate(slides):
+    slide = slides[0].open()
+    traced = Outline("PET-TLS", shapely.set_precision(slides[0].objects[0].geometry, 4))
+    measured = replace(slides[0].objects[0], measurements={"confidence": 0.9})
+    assert [began_as_ours(own, slide) for own in (slides[0].objects, [traced], [measured])] == [
+        False,
+        True,
+        True,
+    ]
+    share = share_kept(GateTrial(threshold=0, objects=120, kept=119, tile_share=0))
+    assert (share.lower, share.upper) == pytest.approx(binomtest(119, 120).proportion_ci())
+
+
+@pytest.mark.parametrize(
+    ("name", "mpp", "share"),
+    [
+        ("slides/CMU-1-Small-Region.svs", None, 1),
+        ("slides/CropBreastSlide.tiff", 0.5, 1),
+        ("pen/tcga-green-pen.png", 2, 1),
+        # The ink is on the left. On the right is tissue that is crowded with small cells.
+        ("pen/tcga-red-pen.png", 2, 0.4),
+    ],
+)
+def test_the_screen_passes_over_epidermis_lobules_and_ink(data, name, mpp, share):
+    slide = open_slide(data / name, mpp)
+    tissue = find_tissue(slide, mask=shapely.box(0, 0, *slide.size_px))
+    outlines = segment_slide(slide, tissue, Screen()).outlines
+    assert all(outline.geometry.bounds[0] > share * slide.size_px[0] for outline in outlines)
+
+
+def test_the_small_network_learns_and_survives_its_folder(model, slides, tmp_path):
     assert model.config.seen_patients == ("p0", "p1", "p2")
     slide = open_slide(slides[3].bag.slide_path)
     outlines = segment_slide(slide, find_tissue(slide), model).outlines
@@ -76,7 +133,10 @@ def test_the_small_network_learns_and_survives_its_folder(slides, tmp_path, devi
     assert areas[0] == pytest.approx(confusion_areas(slides[3].truth, said) / 1e6, abs=1e-4)
     assert pixels[0] == pytest.approx(areas[0], abs=0.005)
     model.save(tmp_path)
-    assert segment_slide(slide, find_tissue(slide), TlsModel.load(tmp_path, device))[0] == outlines
+    assert (
+        segment_slide(slide, find_tissue(slide), TlsModel.load(tmp_path, model.device))[0]
+        == outlines
+    )
 
 
 def test_a_batchs_subgraph_gives_the_whole_slides_context(slides):
@@ -160,7 +220,7 @@ def test_a_released_model_outlines_as_it_did_and_can_be_fine_tuned(slides):
         train_model(slides[:1], slides[1:2], CLASSES, SETTINGS, start_from=old, device="cpu")
 
 
-def test_the_screen_outlines_lymphoid_tiles_of_a_slide_that_it_never_saw(data, tmp_path):
+def test_the_screen_outlines_a_patch_of_lymphoid_tiles(data, tmp_path):
     rng = np.random.default_rng(0)
     lymphoid = sorted(data.glob("kather2016/lympho/s06_*"))
     others = [
@@ -186,7 +246,7 @@ def test_the_screen_outlines_lymphoid_tiles_of_a_slide_that_it_never_saw(data, t
 class DarkPixels:
     """Outlines whatever is dark, so that the right answer is known exactly."""
 
-    classes, mpp, tile_px, min_area_um2 = ("dark",), 4.0, 64, 100.0
+    classes, mpp, tile_px, rules = ("dark",), 4.0, 64, ObjectRules(min_area_um2=100)
 
     def probabilities(self, slide, grid, workers):
         for rows, pixels in read_tiles(slide, grid):

@@ -22,7 +22,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 from torch.nn import functional
-from train_histo_tiny import CELL_PX, CPU, SOURCE_MPP, mosaics
+from train_histo_tiny import CPU, SOURCE_MPP, mosaics
 
 from wsi_tiling.encoders import to_images
 from wsi_tiling.encoders.augment import jitter_stain
@@ -30,8 +30,8 @@ from wsi_tiling.encoders.histo_tiny import CLASSES
 from wsi_tiling.encoders.tissue_classifier import MPP, STRIDE_PX, TissueClassifier
 from wsi_tiling.slide import available_cpus
 
-MOSAICS = 16
-SOURCE_PX, KEPT_PX = 150, 50
+MOSAICS, CELL_PX = 12, 48
+SOURCE_PX, KEPT_PX = 150, 100
 LYMPHO, TUMOUR, DEBRIS = map(CLASSES.index, ("lympho", "tumor", "debris"))
 SHARES = {
     "lympho": 0.27,
@@ -73,7 +73,7 @@ def read(files: list[Path], side_px: int) -> Tiles:
 def cell(tile: NDArray[np.uint8], zoom: float, rng: np.random.Generator) -> NDArray[np.uint8]:
     """A part of the tile at `zoom` times the network's scale, turned and mirrored."""
     scale = zoom * SOURCE_PX * SOURCE_MPP / KEPT_PX / MPP
-    centre = KEPT_PX / 2 + rng.uniform(-5, 5, 2)
+    centre = KEPT_PX / 2 + rng.uniform(-14, 14, 2)
     matrix = cv2.getRotationMatrix2D(centre.tolist(), rng.uniform(0, 360), scale)
     matrix[:, 2] += CELL_PX / 2 - centre
     mirrored = tile[:: rng.choice([1, -1])]
@@ -103,7 +103,7 @@ def inked(images: Tensor) -> Tensor:
     """Under a blotchy stroke of any colour."""
     count, _, side, _ = images.shape
     grain = functional.interpolate(
-        torch.rand(count, 1, side // 3, side // 3), (side, side), mode="bicubic"
+        torch.rand(count, 1, side // 5, side // 5), (side, side), mode="bicubic"
     )
     thickness = (grain - torch.rand(count, 1, 1, 1) * 0.5).clamp(min=0) * 4
     return images * (-thickness * torch.rand(count, 3, 1, 1).sqrt()).exp()
@@ -166,7 +166,7 @@ def held_out_chances(
         read([files[row] for row in rows], round(SOURCE_PX * SOURCE_MPP / MPP)).pixels, CPU
     )
     with torch.inference_mode():
-        logits = network(functional.pad(images, (17, 18, 17, 18), mode="reflect"))
+        logits = network(functional.pad(images, (35, 35, 35, 35), mode="reflect"))
     chances[rows] = logits.softmax(1)[:, LYMPHO, 2:-2, 2:-2].mean((1, 2))
     return chances
 

@@ -17,6 +17,7 @@ from .networks.registry import network_builder as network_builder
 from .networks.registry import network_key as network_key
 from .sampling import LabelledSlide as LabelledSlide
 from .screen import Screen as Screen
+from .segmentation import ObjectRules as ObjectRules
 from .segmentation import Segmenter as Segmenter
 from .segmentation import segment_slide as segment_slide
 from .settings import PRESETS as PRESETS

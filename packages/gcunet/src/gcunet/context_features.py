@@ -55,7 +55,9 @@ class ContextFeatures:
             return
         assert isinstance(self._source, Encoder)
         part = self._grid.take(wanted)
-        bag = embed_tiles(self._slide, part, self._source, workers=self._workers)
+        bag = embed_tiles(
+            self._slide, part, self._source, workers=self._workers, most_damaged=len(part)
+        )
         self._features.update(
             zip(wanted[part.rows_of(bag.grid)].tolist(), bag.features, strict=True)
         )

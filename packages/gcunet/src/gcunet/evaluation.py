@@ -45,7 +45,7 @@ def _confusions(model: TlsModel, labelled: LabelledSlide, workers: int | None) -
                 yield row, chances
 
         outlines = assemble_objects(
-            tiles(), grid, classes, truth.area, model.min_area_um2 / slide.mpp**2
+            tiles(), grid, classes, truth.area, model.rules.min_area_um2 / slide.mpp**2
         )
     areas = confusion_areas(truth, ClassRegions.from_outlines(outlines, classes, truth.area, ""))
     counts = confusion_counts(match_objects(labelled.objects, outlines), classes)

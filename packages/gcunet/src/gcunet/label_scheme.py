@@ -7,7 +7,15 @@ from typing import Self
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from gcunet.labels import BACKGROUND, CANDIDATE, SEG3, SEG4, ClassRegions, classes_in, unknown_label
+from gcunet.labels import (
+    BACKGROUND,
+    CANDIDATE,
+    MATURITIES,
+    SEG3,
+    ClassRegions,
+    classes_in,
+    unknown_label,
+)
 from wsi_core import InputError
 from wsi_tiling import Outline
 from wsi_tiling.masks import polygons_of, repair
@@ -48,6 +56,8 @@ class LabelScheme:
 
     classes: tuple[str, ...]
     label_map: Mapping[str, str] = field(default_factory=dict)
+    is_ungraded: bool = False
+    """Any outlined object is of the one class, as for scoring the screen."""
 
     def __post_init__(self) -> None:
         if len(set(map(_key, self.classes))) < len(self.classes):
@@ -66,15 +76,24 @@ class LabelScheme:
     ) -> Self:
         """Without `classes`: the maturities, if any label is one; or else every label."""
         renamed = {_key(label): target for label, target in (label_map or {}).items()}
+        labels = list(labels)
+        if "0" in renamed and "0" not in labels:
+            cause = "0 is always background in a label mask"
+            raise InputError(
+                "--label 0", cause, "Give what was not searched another value, as Ignore."
+            )
         found = {renamed.get(_key(label), label) for label in labels if label}
         found = {label for label in found if _key(label) not in _ROLES}
         keys = set(map(_key, found))
-        maturities = {name for name in (*SEG4, *SEG3) if _key(name) in keys}
+        maturities = {name for name in MATURITIES if _key(name) in keys}
         if keys & _CENTRES.keys() and (maturities or "tls" in keys):
             maturities.add(_WITH_CENTRE)
-        if _WITHOUT_CENTRE in maturities or (
-            "tls" in keys and maturities <= {_WITH_CENTRE} and maturities
-        ):
+        is_hooknet = (
+            "tls" in keys
+            and keys & {*_CENTRES, *_HOOKNET_NEGATIVES}
+            and maturities <= {_WITH_CENTRE}
+        )
+        if is_hooknet or _WITHOUT_CENTRE in maturities:
             maturities = maturities & {_WITH_CENTRE} | {_WITHOUT_CENTRE}
         return cls(tuple(classes or classes_in(maturities or found)), label_map or {})
 
@@ -86,14 +105,12 @@ class LabelScheme:
     def _known(self, key: str) -> str | None:
         known = _ROLES | (_CENTRES if _WITH_CENTRE in self.classes else {})
         known |= _TO_SEG3 if _WITHOUT_CENTRE in self.classes else {}
-        if self.classes == (CANDIDATE,):  # The screen gives no maturity.
-            return (known | _HOOKNET_NEGATIVES).get(key, CANDIDATE)
+        if self.is_ungraded:
+            return (known | _HOOKNET_NEGATIVES).get(key, self.classes[0])
         return (known | {_key(name): name for name in self.classes}).get(key)
 
     def apply(self, outlines: Sequence[Outline], area: BaseGeometry, source: object) -> Labels:
-        """An unknown label is an error. A TLS that holds a germinal centre is SEL-TLS as a
-        whole.
-        """
+        """An unknown label is an error. A TLS with a germinal centre is SEL-TLS as a whole."""
         named = []
         for outline in outlines:
             if (name := self.name_of(outline.label)) is None:
@@ -106,17 +123,19 @@ class LabelScheme:
         def shapes(name: str) -> list[BaseGeometry]:
             return [outline.geometry for outline in named if outline.label == name]
 
-        if searched := shapes(SEARCHED):
-            area = repair(area.intersection(shapely.union_all(searched)))
-        objects = _without_repeats(
-            _with_centres(
-                [o for o in named if o.label in self.classes],
-                shapes(GERMINAL_CENTRE) * (GERMINAL_CENTRE not in self.classes),
-            )
-        )
+        objects = [o for o in named if o.label in self.classes]
         others = [
             o for o in named if o.label in (BACKGROUND, IGNORE) and o.label not in self.classes
         ]
+        if GERMINAL_CENTRE not in self.classes:
+            objects = _with_centres(objects, shapes(GERMINAL_CENTRE), shapes(BACKGROUND))
+        objects = _without_repeats(objects, others)
+        if searched := shapes(SEARCHED):
+            # In a label mask, what was found is a hole in what was searched.
+            whole = shapely.union_all(searched)
+            cut_out = [o.geometry for o in (*objects, *others) if whole.touches(o.geometry)]
+            area = repair(area.intersection(shapely.union_all([whole, *cut_out])))
+        ignored = shapely.union_all([shapely.Polygon(), *shapes(IGNORE)])
         regions = ClassRegions.from_outlines([*objects, *others], self.classes, area, source)
         shapely.prepare(regions.area)
         inside = [
@@ -124,6 +143,7 @@ class LabelScheme:
             if regions.area.contains(o.geometry)
             else replace(o, geometry=repair(o.geometry.intersection(regions.area)))
             for o in objects
+            if o.geometry.intersection(ignored).area <= o.geometry.area / 2
         ]
         negatives = repair(shapely.union_all(shapes(BACKGROUND)).intersection(regions.area))
         return Labels(
@@ -131,29 +151,48 @@ class LabelScheme:
         )
 
 
-def _with_centres(objects: list[Outline], centres: Sequence[BaseGeometry]) -> list[Outline]:
-    """Each centre goes to the object that holds most of it. One in no object is its own."""
-    tree = shapely.STRtree([outline.geometry for outline in objects])
+def _with_centres(
+    objects: list[Outline], centres: Sequence[BaseGeometry], negatives: Sequence[BaseGeometry]
+) -> list[Outline]:
+    """Each centre goes to the TLS that holds most of it, perhaps as a hole; or else to one that it
+    touches. A centre in no TLS is one itself, unless it lies in what is outlined as background.
+    """
+    tls = [index for index, o in enumerate(objects) if o.label in (*MATURITIES, CANDIDATE)]
+    filled = [
+        shapely.union_all(
+            shapely.polygons(shapely.get_exterior_ring(polygons_of(objects[i].geometry)))
+        )
+        for i in tls
+    ]
+    tree = shapely.STRtree(filled)
     for centre in centres:
-        shared = {
-            i: centre.intersection(tree.geometries[i]).area for i in tree.query(centre).tolist()
-        }
-        if not any(shared.values()):
+        near = tree.query(centre, "intersects").tolist()
+        if near:
+            index = tls[
+                max(
+                    near,
+                    key=lambda i: (round(centre.intersection(filled[i]).area, 3), -filled[i].area),
+                )
+            ]
+            whole = repair(objects[index].geometry.union(centre))
+            objects[index] = replace(objects[index], label=_WITH_CENTRE, geometry=whole)
+        elif not any(negative.contains(centre.centroid) for negative in negatives):
             objects.append(Outline(_WITH_CENTRE, centre))
-            continue
-        index = max(shared, key=shared.__getitem__)
-        whole = repair(objects[index].geometry.union(centre))
-        objects[index] = replace(objects[index], label=_WITH_CENTRE, geometry=whole)
     return objects
 
 
-def _without_repeats(objects: list[Outline]) -> list[Outline]:
-    """An outline inside another of its own class is a part of that object, or a second copy."""
-    tree = shapely.STRtree([outline.geometry for outline in objects])
-    repeats = {
-        inner
-        for outer, inner in tree.query(tree.geometries, "contains").T.tolist()
-        if objects[outer].label == objects[inner].label
-        and (tree.geometries[inner].area, -inner) < (tree.geometries[outer].area, -outer)
-    }
-    return [outline for index, outline in enumerate(objects) if index not in repeats]
+def _without_repeats(objects: list[Outline], others: list[Outline]) -> list[Outline]:
+    """An outline directly inside one of its own class is a part of that object, or a copy."""
+    outlines = [*objects, *others]
+    tree = shapely.STRtree([outline.geometry for outline in outlines])
+    sizes = [(outline.geometry.area, -index) for index, outline in enumerate(outlines)]
+    around: dict[int, list[int]] = {}
+    for outer, inner in tree.query(tree.geometries, "contains").T.tolist():
+        if sizes[inner] < sizes[outer]:
+            around.setdefault(inner, []).append(outer)
+    return [
+        outline
+        for index, outline in enumerate(objects)
+        if index not in around
+        or outlines[min(around[index], key=sizes.__getitem__)].label != outline.label
+    ]

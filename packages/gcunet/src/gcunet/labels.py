@@ -16,6 +16,7 @@ BACKGROUND = "BG"
 CANDIDATE = "lymphoid-aggregate"
 SEG4 = ("E-TLS", "PET-TLS", "SEL-TLS")
 SEG3 = ("NSEL-TLS", "SEL-TLS")
+MATURITIES = (*SEG4, SEG3[0])
 # In order of maturity, with the colours of the paper's figure 3.
 _KNOWN = {
     "E-TLS": (220, 30, 30),
@@ -34,7 +35,10 @@ def class_colours(classes: Iterable[str]) -> dict[str, tuple[int, int, int]]:
 
 def class_list(text: str) -> tuple[str, ...]:
     """`seg4`, `seg3`, or names with commas between them."""
-    named = tuple(filter(None, map(str.strip, text.split(","))))
+    known = {name.casefold(): name for name in _KNOWN}
+    named = tuple(
+        known.get(name.casefold(), name) for name in map(str.strip, text.split(",")) if name
+    )
     return {"seg4": SEG4, "seg3": SEG3}.get(text.strip().casefold(), named)
 
 

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from scipy import sparse
 from shapely.geometry.base import BaseGeometry
 
 from wsi_core import TileGrid
@@ -16,17 +17,26 @@ from wsi_tiling.masks import place, polygons_of, repair, trace
 _SIMPLIFY_PX = 0.75
 
 
+def is_foreground(chances: NDArray[np.float32]) -> NDArray[np.bool_]:
+    return chances[0] < 0.5
+
+
 def assemble_objects(
     tiles: Iterable[tuple[int, NDArray[np.float32]]],
     grid: TileGrid,
     classes: Sequence[str],
     area: BaseGeometry,
     min_area_px: float,
+    *,
+    merge_px: float = 0,
+    min_hole_px: float = 0,
 ) -> list[Outline]:
-    """One outline for each connected object inside `area`, with one class and a confidence.
+    """One outline for each object inside `area`, with one class and a confidence.
 
     `tiles` gives a row of `grid` with its probabilities (1 + classes, side, side), background
-    first. Only outlines are kept, so memory follows the objects and not the slide.
+    first. Only outlines are kept, so memory follows the objects and not the slide. Small holes are
+    filled, then parts within `merge_px` become one object, and then small objects are dropped.
+    Lengths are in level-0 pixels.
     """
     pieces: list[BaseGeometry] = []
     votes, side = [], 1
@@ -38,19 +48,25 @@ def assemble_objects(
     if not pieces:
         return []
     assert grid.coords is not None and grid.span_px is not None
+    origin, scale = grid.coords[0] - grid.positions[0] * grid.span_px, grid.span_px / side
 
     # Corners are whole numbers on one lattice, so pieces from neighbouring tiles fuse exactly.
-    objects = polygons_of(shapely.union_all(pieces))
+    objects: Sequence[BaseGeometry] = polygons_of(shapely.union_all(pieces))
+    if min_hole_px:
+        filled = [_without_holes(shape, min_hole_px / scale**2) for shape in objects]
+        objects = polygons_of(shapely.union_all(filled))
+    if merge_px:
+        objects = _merged(objects, merge_px / scale)
     inside = shapely.point_on_surface(pieces)
     owners, owned = shapely.STRtree(inside).query(objects, "contains")
     totals = np.zeros((len(objects), len(classes) + 1))
     np.add.at(totals, owners, np.array(votes)[owned])
 
-    origin = grid.coords[0] - grid.positions[0] * grid.span_px
     shapely.prepare(area)
     outlines = []
     for shape, total in zip(objects, totals, strict=True):
-        shape = place(shape.simplify(_SIMPLIFY_PX), tuple(origin), grid.span_px / side)
+        # Where a ring starts changes what is simplified away, and follows the tiles' order.
+        shape = repair(place(shape.normalize().simplify(_SIMPLIFY_PX), tuple(origin), scale))
         if shape.area >= min_area_px and not area.contains(shape):
             shape = repair(shape.intersection(area))
         if shape.area >= min_area_px and not shape.is_empty:
@@ -60,11 +76,26 @@ def assemble_objects(
     return sorted(outlines, key=lambda outline: outline.geometry.bounds[1::-1])
 
 
+def _without_holes(shape: shapely.Polygon, min_area: float) -> shapely.Polygon:
+    kept = [ring for ring in shape.interiors if shapely.Polygon(ring).area >= min_area]
+    return shapely.Polygon(shape.exterior, kept)
+
+
+def _merged(parts: Sequence[BaseGeometry], distance: float) -> list[BaseGeometry]:
+    """Parts that are linked by gaps of at most `distance`, as one. The gaps add no area."""
+    near = shapely.STRtree(parts).query(parts, "dwithin", distance)
+    links = sparse.coo_array((np.ones(near.shape[1]), tuple(near)), (len(parts),) * 2)
+    groups = sparse.csgraph.connected_components(links, directed=False)[1]
+    order = np.argsort(groups, kind="stable")
+    joined = shapely.multipolygons(np.array(parts, object)[order], indices=groups[order])
+    return [own.geoms[0] if len(own.geoms) == 1 else own for own in joined]
+
+
 def _pieces(
     chances: NDArray[np.float32], corner: NDArray[np.float64]
 ) -> Iterator[tuple[BaseGeometry, NDArray[np.float64]]]:
     """Each connected part of a tile's foreground, with its summed probabilities."""
-    foreground = (chances[0] < 0.5).view(np.uint8)
+    foreground = is_foreground(chances).view(np.uint8)
     count, parts, boxes, _ = cv2.connectedComponentsWithStats(foreground, connectivity=4)
     for part in range(1, count):
         x, y, width, height = boxes[part, :4]

@@ -28,6 +28,8 @@ class LabelledSlide:
     """Background that the user outlined."""
     looks: NDArray[np.float32] | None = None
     """Features by which tiles are found to look like objects, if not the bag's own."""
+    is_searched: bool = False
+    """Whether the user marked the area as searched in full."""
 
     def open(self) -> Slide:
         assert self.bag.slide_path

@@ -46,6 +46,8 @@ class TlsSettings(BaseModel):
     """The share of training tiles that are shown no context."""
     standardise_features: bool = False
     """Give each context feature a mean of 0 and a deviation of 1 over the training tiles."""
+    context_copies: PositiveInt = 1
+    """Of DCFusion's context token: more give it more of the attention from the start."""
     context_warm_up: NonNegativeInt = 0
     """Steps in which the graph layers alone learn each tile's classes, before the rest starts."""
 
@@ -101,6 +103,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "context_width": 32,
         "context_dropout": 0.25,
         "standardise_features": True,
+        "context_copies": 16,
         "context_warm_up": 150,
         "stem_width": 16,
         "stage_depths": (1, 2, 2),

@@ -5,7 +5,7 @@ import itertools
 import logging
 import shutil
 import tempfile
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -22,6 +22,7 @@ SET_ASIDE = "set-aside"
 CACHE = "cache"
 """Stages whose names start so depend on no setting but their own inputs, and outlive a change."""
 HEATMAPS = "heatmaps"
+MASKS = "label-masks"
 _RESULT_NAMES = (
     *("*.h5", "*.geojson", "config.json", "report.html"),
     *("slides.csv", "patients.csv", "objects.csv", "predictions.csv", "splits.csv"),
@@ -92,7 +93,8 @@ class RunFolder:
     """Holds the results of one command with one set of settings. Use it in a `with` block.
 
     Only files that a run wrote, and that nobody has changed since, are ever replaced. Any other
-    file in the way is moved into `set-aside/`.
+    file in the way is moved into `set-aside/`. But a changed file for which `is_users` is true
+    stays where it is, and stands for the result that would have taken its place.
     """
 
     def __init__(
@@ -102,8 +104,9 @@ class RunFolder:
         settings: Mapping[str, Any],
         *,
         overwrite: bool = False,
+        is_users: Callable[[Path], bool] = lambda _: False,
     ) -> None:
-        self.path = Path(path)
+        self.path, self._is_users = Path(path), is_users
         self._state = self.path / STATE
         self._settings = to_jsonable_python({"command": command, **settings})
         self._overwrite = overwrite
@@ -170,10 +173,13 @@ class RunFolder:
         if record.fingerprint != inputs or record.result.status == "failed":
             return None
         places = {name: self.path / record.shelved.get(name, name) for name in record.files}
-        if not all(stamp.matches(places[name]) for name, stamp in record.files.items()):
+        edited = self._edited(record.files)
+        if not all(
+            name in edited or own.matches(places[name]) for name, own in record.files.items()
+        ):
             return None
         if record.shelved:
-            for name in record.shelved:
+            for name in record.shelved.keys() - edited:
                 self._make_room(name, None)
                 places[name].rename(self.path / name)
             atomic_write(path, record.model_copy(update={"shelved": {}}).model_dump_json())
@@ -212,9 +218,12 @@ class RunFolder:
                 [] if result.status == "failed" else [p for p in staging.rglob("*") if p.is_file()]
             )
             files = {path.relative_to(staging).as_posix(): _Stamp.of(path) for path in made}
-            for name in earlier.files.keys() - files.keys():
+            edited = set() if is_namesake else self._edited(files | earlier.files)
+            for name in earlier.files.keys() - files.keys() - edited:
                 self._make_room(name, ours.get(name))
             for name, stamp in files.items():
+                if name in edited:
+                    continue
                 if not stamp.matches(self.path / name):
                     self._make_room(name, ours.get(name))
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -231,8 +240,9 @@ class RunFolder:
 
     def _delete(self, record_paths: Iterable[Path]) -> None:
         for path in record_paths:
-            for name, stamp in _read(path).files.items():
-                self._make_room(name, stamp)
+            files = _read(path).files
+            for name in files.keys() - self._edited(files):
+                self._make_room(name, files[name])
             path.unlink()
 
     def others(self, stage: str, keys: Container[str], version: str) -> list[str]:
@@ -253,13 +263,25 @@ class RunFolder:
         yield staging
         self.commit("summary", "run", "", Result(), staging)
 
+    def is_edited(self, stage: str, key: str, name: str) -> bool:
+        """Whether the user has changed this file of an item."""
+        return name in self._edited(_read(self._record_path(stage, key)).files)
+
+    def _edited(self, files: Mapping[str, _Stamp]) -> set[str]:
+        present = {name: stamp for name, stamp in files.items() if (self.path / name).is_file()}
+        return {
+            name
+            for name, stamp in present.items()
+            if not stamp.matches(self.path / name) and self._is_users(self.path / name)
+        }
+
     def _record_path(self, stage: str, key: str) -> Path:
         return self._state / "records" / stage / f"{key}.json"
 
     def _shelve(self, record_path: Path) -> None:
         """Take an item's files out of the results, until its inputs are as they were."""
         record = _read(record_path)
-        for name in record.files:
+        for name in record.files.keys() - self._edited(record.files):
             if not name.startswith(STATE) and (place := self._make_room(name, None)):
                 record.shelved[name] = place.relative_to(self.path).as_posix()
         atomic_write(record_path, record.model_dump_json())

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from wsi_cohort.identifiers import patient_key, tcga_patient, tcga_site
-from wsi_cohort.run_folder import HEATMAPS, SET_ASIDE, STATE
+from wsi_cohort.run_folder import HEATMAPS, MASKS, SET_ASIDE, STATE
 from wsi_cohort.tables import TABLE_SUFFIXES, read_table
 from wsi_core import InputError
 
@@ -113,7 +113,7 @@ def search(
     visited = {exclude.resolve()} - {path.resolve()} if exclude else set()
     for place, subfolders, files in os.walk(path, followlinks=True):
         folder = Path(place)
-        is_our_drawing = folder.name == HEATMAPS and (folder.parent / STATE).is_dir()
+        is_our_drawing = folder.name in (HEATMAPS, MASKS) and (folder.parent / STATE).is_dir()
         is_result = folder != path and (folder / STATE).is_dir()
         is_mirax_data = "Slidedat.ini" in files
         if (

@@ -31,9 +31,8 @@ def split_patients(
 
     def move_from_training(split: str, share: float) -> None:
         pool = sorted(patient for patient in splits if splits[patient] == "train")
-        count = max(1, round(len(pool) * share))
         pool = [patient for patient in pool if split != "test" or patient not in seen]
-        for index in rng.permutation(len(pool))[:count]:
+        for index in rng.permutation(len(pool))[: max(1, round(len(pool) * share))]:
             splits[pool[index]] = split
 
     if not splits:

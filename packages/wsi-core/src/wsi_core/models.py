@@ -117,14 +117,14 @@ def model_files(folder: str | Path) -> tuple[Path, Path]:
     return Path(folder, CONFIG_FILE), Path(folder, WEIGHTS_FILE)
 
 
-def save_weights(folder: str | Path, network: torch.nn.Module) -> None:
+def save_weights(folder: str | Path, network: torch.nn.Module, name: str = WEIGHTS_FILE) -> None:
     # Copies, since safetensors refuses layers that share their weights.
     weights = {key: value.cpu().contiguous().clone() for key, value in network.state_dict().items()}
-    atomic_write(Path(folder, WEIGHTS_FILE), safetensors.torch.save(weights))
+    atomic_write(Path(folder, name), safetensors.torch.save(weights))
 
 
-def load_weights(folder: str | Path, network: torch.nn.Module) -> None:
-    path = Path(folder, WEIGHTS_FILE)
+def load_weights(folder: str | Path, network: torch.nn.Module, name: str = WEIGHTS_FILE) -> None:
+    path = Path(folder, name)
     try:
         network.load_state_dict(safetensors.torch.load_file(path))
     except (OSError, RuntimeError, SafetensorError) as error:

@@ -29,11 +29,12 @@ def read_tiles(
     batch_size: int = 64,
     workers: int | None = None,
     margin_px: int = 0,
+    most_damaged: int | None = None,
 ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.uint8]]]:
     """Yield rows of `grid` with their pixels, uint8 (b, size, size, 3), in the grid's order.
 
     `margin_px` adds that much of each tile's surroundings on every side. A tile that cannot be
-    decoded is left out; if over a tenth are, InputError is raised.
+    decoded is left out; if more than `most_damaged` (or a tenth) are, InputError is raised.
     """
     if not len(grid):
         return
@@ -65,7 +66,7 @@ def read_tiles(
         starts, read_ahead(read, batches, workers, depth), strict=True
     ):
         lost += min(batch_size, len(grid) - start) - len(rows)
-        if lost > MAX_DAMAGED_SHARE * len(grid):
+        if lost > (MAX_DAMAGED_SHARE * len(grid) if most_damaged is None else most_damaged):
             raise slide.damage(f"at least {lost} of its {len(grid)} tiles cannot be decoded")
         if len(rows):
             yield rows, pixels

@@ -20,7 +20,7 @@ class Fusion(nn.Module):
         super().__init__()
         width, tokens = settings.token_width, (settings.input_px // TOKEN_PX) ** 2
         norm = partial(nn.LayerNorm, eps=1e-6)
-        self.kind = settings.fusion
+        self.kind, self.copies = settings.fusion, settings.context_copies
         if self.kind != "none":
             self.context_token = nn.Linear(settings.context_width, width)
         # Both start by leaving the tokens much as they are, which pretrained layers expect.
@@ -58,6 +58,6 @@ class Fusion(nn.Module):
             tokens = tokens * token
         tokens = self.dropout(tokens + self.positions)
         if self.kind == "dcfusion":
-            tokens = torch.cat([token, tokens], dim=1)
+            tokens = torch.cat([token.expand(-1, self.copies, -1), tokens], dim=1)
         fused = self.norm(self.blocks(tokens))[:, -self.positions.shape[1] :]
         return fused.transpose(1, 2).reshape(detail.shape)

@@ -37,6 +37,7 @@ def embed_tiles(
     workers: int | None = None,
     progress: Progress = no_progress,
     pace: Pace | None = None,
+    most_damaged: int | None = None,
 ) -> TileBag:
     """Embed the tiles of `grid` while the next are read. Damaged tiles are left out of the bag."""
     if not len(grid) or grid.size_px is None or grid.mpp is None:
@@ -53,6 +54,7 @@ def embed_tiles(
         as_read,
         batch_size=batch_size or max(1, _BATCH_PIXELS[encoder.device.type] // input_px**2),
         workers=workers,
+        most_damaged=most_damaged,
     )
     features, done = None, np.zeros(len(grid), bool)
     for rows, batch in _run(encoder, batches, pace):
@@ -60,7 +62,8 @@ def embed_tiles(
             features = np.empty((len(grid), batch.shape[1]), np.float32)
         features[rows], done[rows] = batch.numpy(), True
         progress("Embedding tiles", int(rows[-1]) + 1, len(grid))
-    assert features is not None
+    if features is None:
+        features = np.empty((len(grid), 0), np.float32)
     if not done.all():
         # What is left is still the slide's whole grid, or the same sample of it.
         features = features[done]

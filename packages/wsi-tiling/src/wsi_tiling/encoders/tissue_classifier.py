@@ -1,24 +1,26 @@
 """histo-tiny-v2: the tissue classifier behind the screen and the gate. See the model card."""
 
+import copy
 from pathlib import Path
 
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
 from wsi_tiling.encoders.histo_tiny import CLASSES
 
 NAME = "histo-tiny-v2"
-MPP = 2.0
-STRIDE_PX = 8
-REACH_PX = 19
-"""How far beyond its own square an output looks."""
+MPP = 1.0
+STRIDE_PX = 16
+MARGIN_PX = 32
+"""More than the network's reach, so that tiles agree where they meet."""
 WEIGHTS = Path(__file__).parent / "weights" / f"{NAME}.safetensors"
 # Channels, kernel and stride. An even kernel centres each output on the pixels that it replaces.
-_LAYERS = ((16, 4, 2), (32, 4, 2), (32, 3, 1), (80, 4, 2), (80, 3, 1))
+_LAYERS = ((16, 4, 2), (24, 4, 2), (48, 4, 2), (80, 4, 2), (80, 3, 1))
 
 
 class TissueClassifier(nn.Module):
-    """Images (b, 3, h, w) in 0-1 at 2 µm/px to logits (b, classes, h / 8, w / 8)."""
+    """Images (b, 3, h, w) in 0-1 at 1 µm/px to logits (b, classes, h / 16, w / 16)."""
 
     def __init__(self, class_count: int = len(CLASSES)) -> None:
         super().__init__()
@@ -29,12 +31,19 @@ class TissueClassifier(nn.Module):
             width = channels
         self.head = nn.Conv2d(width, class_count, 1)
 
-    def features(self, images: Tensor) -> Tensor:
-        # Nearly optical density, in which a thicker section only scales the texture.
-        return self.layers((images + 0.1).log_().add_(0.7))
-
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.features(images))
+        # Nearly optical density, in which a thicker section only scales the texture.
+        return self.head(self.layers((images + 0.1).log_().add_(0.7)))
+
+    def for_inference(self) -> "TissueClassifier":
+        """A quicker copy, with each normalisation folded into its convolution."""
+        fast = copy.deepcopy(self).eval()
+        layers = list(fast.layers)
+        fused = map(nn.utils.fuse_conv_bn_eval, layers[::3], layers[1::3])  # type: ignore[arg-type]
+        fast.layers = nn.Sequential(
+            *(part for pair in zip(fused, layers[2::3], strict=True) for part in pair)
+        )
+        return fast.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def load_tissue_classifier() -> TissueClassifier:

@@ -1,6 +1,9 @@
 """A picture of the whole slide, at any size, in which each value but 0 is a class."""
 
-from collections.abc import Iterator
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+from itertools import count, product
 from pathlib import Path
 
 import cv2
@@ -8,13 +11,16 @@ import numpy as np
 import shapely
 import tifffile
 from PIL import Image
+from shapely.geometry.base import BaseGeometry
 
-from wsi_core import InputError
-from wsi_tiling.masks import polygons_of, trace
+from wsi_core import InputError, atomic_path
+from wsi_tiling.masks import polygons_of, rasterise, trace
 from wsi_tiling.outlines.outline import Frame, Outline
+from wsi_tiling.slide import Slide
 
 MAX_PIXELS = 150_000_000
 _MAX_CLASSES = 64
+_TILE_PX = 512
 
 
 def read(path: Path, frame: Frame) -> Iterator[Outline]:
@@ -68,3 +74,51 @@ def _extent(path: Path, frame: Frame, size: tuple[int, ...]) -> tuple[float, flo
             return extent
     cause = f"at {size[0]} × {size[1]} px it does not have the shape of its slide"
     raise InputError(path, cause, "Give a mask of the whole slide, at any scale.")
+
+
+def write_label_mask(
+    path: str | Path,
+    regions: Sequence[BaseGeometry],
+    colours: Sequence[tuple[int, int, int]],
+    slide: Slide,
+    mpp: float,
+) -> None:
+    """A pyramidal TIFF of the slide's bounds at about `mpp`, in which region i has the value i
+    + 1.
+    """
+    left, top, width, height = slide.bounds_px
+    parts = [(value, part) for value, own in enumerate(regions, 1) for part in polygons_of(own)]
+    tree, palette = shapely.STRtree([part for _, part in parts]), np.zeros((3, 256), np.uint16)
+    palette[:, 1 : len(colours) + 1] = np.transpose(colours) * 257
+    empty = zlib.compress(bytes(_TILE_PX**2))
+
+    def tiles(factor: int) -> Iterator[bytes]:
+        span = _TILE_PX * factor
+        for y, x in product(range(top, top + height, span), range(left, left + width, span)):
+            near, values = (
+                tree.query(shapely.box(x, y, x + span, y + span)),
+                np.zeros((_TILE_PX,) * 2, np.uint8),
+            )
+            for value, part in (parts[index] for index in near):
+                values[rasterise(part, (x, y, span, span), (_TILE_PX, _TILE_PX))] = value
+            yield zlib.compress(values.tobytes()) if len(near) else empty
+
+    first = max(1, round(mpp / slide.mpp))
+    with atomic_path(path) as partial, tifffile.TiffWriter(partial) as file:
+        for level in count():
+            factor = first * 2**level
+            shape = math.ceil(height / factor), math.ceil(width / factor)
+            file.write(
+                tiles(factor),
+                shape=shape,
+                dtype=np.uint8,
+                tile=(_TILE_PX, _TILE_PX),
+                compression="zlib",
+                colormap=palette,
+                subfiletype=min(level, 1),
+                resolution=(1e4 / (factor * slide.mpp),) * 2,
+                resolutionunit="centimeter",
+                metadata=None,
+            )
+            if max(shape) <= _TILE_PX:
+                return

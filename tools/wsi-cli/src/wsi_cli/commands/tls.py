@@ -7,6 +7,7 @@ import typer
 
 from wsi_cli import workflows
 from wsi_cli.commands.common import AllSlides, Config, Out, SlideMpp, Slides, listed
+from wsi_cli.commands.slides import Masks
 
 Annotations = Annotated[
     Path, typer.Option(help="A folder with one outline file for each slide, named after it.")
@@ -64,7 +65,7 @@ def compare_tls(
     parts: Annotated[
         list[str] | None,
         typer.Option(
-            "--part", help="networks, fusions, layers or scales (default: all: 21 models)."
+            "--part", help="networks, fusions, layers or scales (default: all: 20 models)."
         ),
     ] = None,
     networks: Annotated[
@@ -95,13 +96,50 @@ def segment_tls(
     slides: Slides,
     out: Out,
     model: Annotated[Path | None, typer.Option(help="The output folder of train-tls.")] = None,
+    gate: Annotated[
+        bool,
+        typer.Option(
+            " /--no-gate",
+            help="Run the model on all tissue, not only where flagged.",
+            show_default=False,
+        ),
+    ] = True,
+    min_area_um2: Annotated[
+        float | None, typer.Option(min=0, help="Drop smaller objects (default: the model's own).")
+    ] = None,
+    merge_um: Annotated[
+        float | None, typer.Option(min=0, help="Count parts this near as one (default: 0).")
+    ] = None,
+    min_hole_um2: Annotated[
+        float | None, typer.Option(min=0, help="Fill smaller holes (default: 0; screen: 100000).")
+    ] = None,
+    tumour: Annotated[
+        Path | None,
+        typer.Option(
+            "--tumour", "--tumor", help="A folder of tumour outlines, named after slides."
+        ),
+    ] = None,
+    margin_um: Annotated[
+        float, typer.Option(min=0, help="The margin's reach on each side of the tumour's border.")
+    ] = 500,
+    outlines: Annotated[
+        Path | None, typer.Option(help="A folder of corrected outlines to make the tables from.")
+    ] = None,
+    classes: Annotated[
+        str | None, typer.Option(help="Further classes in your corrected outlines, with commas.")
+    ] = None,
+    label: Label = None,
+    write_masks: Annotated[
+        bool, typer.Option("--write-masks", help="Also write each slide's classes as a TIFF.")
+    ] = False,
+    masks: Masks = None,
     all_slides: AllSlides = False,
     slide_mpp: SlideMpp = None,
     *,
     run: "workflows.Run",
 ) -> "workflows.Summary":
     """Outline and grade TLS. With no model, outline lymphoid aggregates as candidates."""
-    return workflows.segment_tls(**locals())
+    return workflows.segment_tls(**_with_label_map(**locals()))
 
 
 def evaluate_tls(

@@ -26,6 +26,8 @@ class BagJob:
     seed: int = 0
     min_tissue: float = 0.25
     into: str = "."
+    draws: bool = True
+    """Whether to save a picture of each slide's tiles, for the report."""
     device: str = "auto"
     workers: int | None = None
     progress: Progress = no_progress
@@ -78,10 +80,11 @@ class BagJob:
                 bag = replace(bag, patient=entry.patient, site=entry.site)
                 write_bag(self.bag_path(staging, entry.slide), bag)
             write_tissue(self.tissue_path(staging, entry.slide), slide, tissue)
-            image = draw_tiles(preview(slide, tissue), slide.bounds_px, bag.grid)
-            save_picture(
-                preview_path(staging, entry.slide), draw_tissue(image, slide.bounds_px, tissue)
-            )
+            if self.draws:
+                image = draw_tiles(preview(slide, tissue), slide.bounds_px, bag.grid)
+                save_picture(
+                    preview_path(staging, entry.slide), draw_tissue(image, slide.bounds_px, tissue)
+                )
             source = "mask" if entry.mask else "detected"
             result = slide_result(
                 slide, tissue, len(bag), read_mpp, len(grid) - len(bag), tissue_source=source

@@ -72,10 +72,12 @@ class OutlineFiles:
         return {outline.label for outline in self.read(slide, Frame(), 1.0)}
 
 
-def off_tissue_note(outlines: list[Outline], tissue: BaseGeometry) -> str:
+def off_tissue_note(
+    outlines: list[Outline], tissue: BaseGeometry, what: str = "outlined area"
+) -> str:
     """Outlines on bare glass were most likely drawn at another scale, or on another slide."""
     total = sum(outline.geometry.area for outline in outlines)
     inside = sum(outline.geometry.intersection(tissue).area for outline in outlines)
     if inside >= total / 2:
         return ""
-    return f"{1 - inside / total:.0%} of its outlined area misses the tissue; see --annotations-mpp"
+    return f"{1 - inside / total:.0%} of its {what} misses the tissue; check the outlines' scale"

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -92,13 +92,19 @@ def existing_pictures(pictures: Iterable[tuple[Path, str]]) -> list[Picture]:
     return [Picture(path, caption) for path, caption in pictures if path.is_file()]
 
 
-def slide_pictures(root: Path, rows: Rows, column: str, noun: str) -> list[Picture]:
+def slide_pictures(
+    root: Path,
+    rows: Rows,
+    column: str,
+    noun: str,
+    otherwise: Callable[[Path, str], Path] = preview_path,
+) -> list[Picture]:
     """Each slide's picture with a count and any doubt: those that are not ok, then the doubtful."""
     ordered = sorted(rows, key=lambda row: (row["status"] == "ok", not row["message"]))
     doubts = (row["message"] if row["status"] == "ok" else row["status"] for row in ordered)
     return existing_pictures(
         (
-            preview_path(root, row["slide"]),
+            (preview_path if row["status"] == "ok" else otherwise)(root, row["slide"]),
             "; ".join(filter(None, (f"{row['slide']}: {plural(row[column] or 0, noun)}", doubt))),
         )
         for row, doubt in zip(ordered, doubts, strict=True)

@@ -95,17 +95,28 @@ def slide_with_tissue(
     entry: SlideEntry, workers: int | None = None
 ) -> Iterator[tuple[Slide, Tissue]]:
     with open_slide(entry.path, entry.mpp) as slide:
-        mask, roi = (path and read_area(path, slide) for path in (entry.mask, entry.roi))
+        x, y, width, height = slide.bounds_px
+        mask = read_area(entry.mask, slide) if entry.mask else None
+        roi = (
+            read_area(entry.roi, slide, shapely.box(x, y, x + width, y + height))
+            if entry.roi
+            else None
+        )
         yield slide, find_tissue(slide, mask=mask, roi=roi, workers=workers)
 
 
-def read_area(path: Path, slide: Slide | Frame) -> BaseGeometry:
-    """All that a file outlines, whatever the classes, less what it says to ignore."""
+def read_area(path: Path, slide: Slide | Frame, whole: BaseGeometry | None = None) -> BaseGeometry:
+    """All that a file outlines, whatever the classes, less what it says to ignore.
+
+    A file that only says what to ignore stands for the rest of `whole`.
+    """
     outlines = read_annotations(path, slide)
     kept, ignored = (
         repair(shapely.union_all([o.geometry for o in outlines if o.is_ignored == wanted]))
         for wanted in (False, True)
     )
+    if whole is not None and kept.is_empty and not ignored.is_empty:
+        kept = whole
     return repair(kept.difference(ignored))
 
 

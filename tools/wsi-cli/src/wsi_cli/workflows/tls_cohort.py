@@ -110,6 +110,7 @@ class TlsCohort:
                     size=settings.tile_px,
                     encoder=encoder,
                     min_tissue=0,
+                    draws=False,
                     into=f"{STATE}/{stage}",
                 )
             )
@@ -158,6 +159,7 @@ class TlsCohort:
                 labels.objects,
                 labels.negatives,
                 looks.features,
+                labels.is_searched or bool(source.roi),
             ),
             off_tissue_note(objects, area),
         )
@@ -205,3 +207,13 @@ class TlsCohort:
 def _nothing_to_train_on(states: dict[str, Result]) -> InputError:
     messages = sorted((own.message for own in states.values()), key=lambda m: "no such file" in m)
     return InputError("No slide can be trained on", messages[0], "")
+
+
+def untested_notice(sizes: results.Rows, classes: Sequence[str]) -> str:
+    if lacking := [name for name in classes if not sizes[-1][f"count_{name}"]]:
+        return (
+            f"The test patients have no {' or '.join(lacking)}, so these scores do not show "
+            "that the "
+            "model finds any. Choose the split in the slide table, or another --seed."
+        )
+    return ""

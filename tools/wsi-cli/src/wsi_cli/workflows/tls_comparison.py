@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gcunet import NETWORKS, TlsSettings, network_key
+from gcunet import NETWORKS, TlsModel, TlsSettings, network_key
 from gcunet.comparison import PARTS, paper_tables, paper_trials
 from gcunet.evaluation import confusions_by_patient
 from wsi_cli.reports.charts import lines
@@ -18,7 +18,7 @@ from wsi_cli.reports.page import Picture, Section
 from wsi_cli.workflows import results
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.summary import Summary
-from wsi_cli.workflows.tls_cohort import TlsCohort, tls_settings
+from wsi_cli.workflows.tls_cohort import TlsCohort, tls_settings, untested_notice
 from wsi_cli.workflows.tls_training import fit_resumably, training_state_file
 from wsi_cohort import Item, Result, RunFolder, SlideEntry, Sources, run_items
 from wsi_cohort.stats.bootstrap import RESAMPLES
@@ -106,6 +106,7 @@ def compare_tls(
             | {"problem": own.message}
             for name, own in done.items()
         ]
+        synthetic = results.synthetic_notice(prepared.labelled)
         label = results.label_if_synthetic("Test score", prepared.labelled)
         summary = results.finish(
             folder,
@@ -131,7 +132,7 @@ def compare_tls(
                     "Models", "Each folder is a model for segment-tls.", trained, name="models"
                 ),
             ],
-            notice=results.synthetic_notice(prepared.labelled),
+            notice=f"{synthetic} {untested_notice(sizes, cohort.scheme.classes)}".strip(),
         )
     stopped = [
         {"slide": name, "status": "failed", "message": f"{name}: {why}"}
@@ -155,27 +156,32 @@ def _try(
         return Result(status="failed", message=str(error))
     for source in (s for own in split.values() for s in own if s.slide not in prepared.labelled):
         return prepared.states[source.slide].model_copy(update={"status": "failed"})
-    inputs = cohort.inputs(split, prepared)
+    inputs = cohort.inputs({part: own for part, own in split.items() if part != "test"}, prepared)
 
-    def work(_: None, staging: Path) -> Result:
+    def fit(_: None, staging: Path) -> Result:
         _log.info("Training %s", name)
         model, history = fit_resumably(
             folder, inputs, prepared, split, cohort.scheme.classes, settings, run
         )
         model.save(staging / "models" / name)
+        parameters = sum(weights.numel() for weights in model.network.parameters())
+        best = max(point["validation_mf1"] for point in history)
+        return Result(values={"parameters": parameters, "validation_mf1": best})
+
+    def test(_: None, __: Path) -> Result:
+        model = TlsModel.load(folder.path / "models" / name, run.device)
         found = confusions_by_patient(
             model, [prepared.labelled[s.slide] for s in split["test"]], run.workers
         )
-        return Result(
-            values={key: own.tolist() for key, own in found.items()}
-            | {"parameters": sum(weights.numel() for weights in model.network.parameters())}
-            | {"validation_mf1": max(point["validation_mf1"] for point in history)}
-        )
+        return Result(values=fitted.values | {key: own.tolist() for key, own in found.items()})
 
-    (result,) = run_items(folder, f"model-{name}", [Item(name, inputs, None)], work)
-    if result.status == "ok":
-        training_state_file(folder, inputs, settings).unlink(missing_ok=True)
-    return result
+    (fitted,) = run_items(folder, f"model-{name}", [Item(name, inputs, None)], fit)
+    if fitted.status != "ok":
+        return fitted
+    training_state_file(folder, inputs, settings).unlink(missing_ok=True)
+    return run_items(
+        folder, f"test-{name}", [Item(name, cohort.inputs(split, prepared), None)], test
+    )[0]
 
 
 def _figure(name: str, rows: results.Rows, y_label: str) -> Section:

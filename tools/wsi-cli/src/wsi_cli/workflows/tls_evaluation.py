@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gcunet import LabelScheme, class_colours, score
+from gcunet import CANDIDATE, LabelScheme, class_colours, score
 from gcunet.labels import BACKGROUND, class_list
 from gcunet.metrics import MATCH_IOU, MEANS, OBJECT_MEASURES, Array, class_score, estimate
 from wsi_cli.reports.estimates import split_estimates, write_estimates
@@ -77,8 +77,9 @@ def evaluate_tls(
         if not cases:
             cause = "it has no slide of a patient that the model was not trained on"
             raise InputError(predictions, cause, "Segment other patients' slides, and score those.")
-        known = {} if classes else record.label_map
-        scheme = LabelScheme(tuple(classes or record.classes), {**known, **(label_map or {})})
+        classes = tuple(classes or record.classes)
+        known = {k: v for k, v in record.label_map.items() if LabelScheme(classes).name_of(v)}
+        scheme = LabelScheme(classes, {**known, **(label_map or {})}, classes == (CANDIDATE,))
     elif sources:
         files = OutlineFiles(predictions, exclude=out)
         cases = [(entry, partial(from_slide, files, entry)) for entry in sources]

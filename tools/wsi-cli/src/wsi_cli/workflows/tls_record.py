@@ -46,5 +46,9 @@ def tissue_path(root: Path, slide: str) -> Path:
     return root / "tissue" / f"{slide}.tissue.geojson"
 
 
+def tissue_preview_path(root: Path, slide: str) -> Path:
+    return root / STATE / "tissue" / f"{slide}.jpg"
+
+
 def plain_preview_path(root: Path, slide: str) -> Path:
     return root / STATE / "plain" / f"{slide}.jpg"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,8 @@ class Analysed:
     image: Image.Image
     outlines: Path
     slide_path: str | Path | None
+    is_ours: bool = False
+    """Then its labels are class names, which no label map may turn into others."""
 
 
 def from_record(root: Path, slide: SlideRecord) -> Analysed:
@@ -52,6 +54,7 @@ def from_record(root: Path, slide: SlideRecord) -> Analysed:
         Image.open(picture) if picture.is_file() else blank,
         outlines_path(root, slide.slide),
         slide.path,
+        is_ours=True,
     )
 
 
@@ -73,10 +76,16 @@ def score_slide(
     name, slide = case[0], case[1]()
     frame, classes = Frame(slide.bounds_px, slide.size_px), scheme.classes
     drawn, found = truth.read(name, frame, slide.mpp), read_annotations(slide.outlines, frame)
-    said = scheme.apply(found, slide.area, slide.outlines)
+    renamed = {
+        k: v
+        for k, v in scheme.label_map.items()
+        if not (slide.is_ours and k.casefold() in map(str.casefold, classes))
+    }
+    own_scheme = replace(scheme, label_map=renamed)
+    said = own_scheme.apply(found, slide.area, slide.outlines)
     true = scheme.apply(drawn, said.regions.area, truth.of(name))
     if true.regions.area is not said.regions.area:
-        said = scheme.apply(found, true.regions.area, slide.outlines)
+        said = own_scheme.apply(found, true.regions.area, slide.outlines)
     picture = _pair(slide.image, slide.bounds_px, (true, said), classes, width=5)
     save_picture(results.preview_path(staging, name), picture)
     to_mm2, pairs = slide.mpp**2 / 1e6, match_objects(true.objects, said.objects)

@@ -1,81 +1,89 @@
 """`segment-tls`: outlines for QuPath, and tables of objects, slides and patients."""
 
+import logging
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from gcunet import Screen, Segmenter, TlsModel, class_colours, segment_slide
-from wsi_cli.reports.overlays import (
-    TISSUE_LEGEND,
-    draw_outlines,
-    draw_tissue,
-    preview,
-    save_picture,
-)
-from wsi_cli.reports.page import Section
-from wsi_cli.workflows import results
-from wsi_cli.workflows.bag_job import write_tissue
+from gcunet import LabelScheme, Screen, Segmenter
+from gcunet.labels import MATURITIES, class_list
+from wsi_cli.reports.formatting import plural
+from wsi_cli.workflows.measure_job import MeasureJob, OutlinedSlide
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
-from wsi_cli.workflows.slide_sources import (
-    QUALITY_COLUMNS,
-    find_sources,
-    slide_item,
-    slide_result,
-    slide_with_tissue,
-)
+from wsi_cli.workflows.outline_sources import OutlineFiles
+from wsi_cli.workflows.segment_job import SegmentJob, load_segmenter
+from wsi_cli.workflows.slide_sources import find_sources, slide_item
 from wsi_cli.workflows.summary import Summary
-from wsi_cli.workflows.tls_record import (
-    RECORD_FILE,
-    SegmentationRecord,
-    SlideRecord,
-    outlines_path,
-    plain_preview_path,
-    tissue_path,
-)
-from wsi_cohort import Result, RunFolder, SlideEntry, Sources, fingerprint, run_items
-from wsi_core import Progress
+from wsi_cli.workflows.tls_record import outlines_path, tissue_path
+from wsi_cli.workflows.tls_tables import Definitions, finish_segmentation
+from wsi_cohort import Item, Result, RunFolder, SlideEntry, Sources, fingerprint, run_items
+from wsi_core import InputError
 from wsi_core.models import model_files
-from wsi_tiling import Outline, write_annotations
+from wsi_tiling import read_annotations
+from wsi_tiling.outlines.geojson import is_sealed
 
-_OBJECT_COLUMNS = ("slide", "patient", "object", "class", "area_mm2", "x_px", "y_px", "confidence")
-_SCREEN_NOTICE = (
-    "These outlines are candidates for a pathologist to correct and grade, not TLS. The screen "
-    "learnt from colorectal tissue alone, and can mark other dark, crowded tissue."
-)
+_log = logging.getLogger(__name__)
 
 
 def segment_tls(
     slides: Sources,
     out: str | Path,
     *,
-    model: str | Path | None = None,
-    all_slides: bool = False,
     slide_mpp: float | None = None,
-    run: Run = DEFAULT_RUN,
+    masks: str | Path | None = None,
+    **options: Any,
 ) -> Summary:
-    """With no `model`, the built-in screen outlines lymphoid aggregates."""
-    return segment_sources(find_sources(slides, slide_mpp, out), out, model, run, all_slides)
+    """The other keywords are those of `segment_sources`, with `model` and `run` among them."""
+    return segment_sources(find_sources(slides, slide_mpp, out, masks), out, **options)
 
 
 def segment_sources(
     entries: Sequence[SlideEntry],
     out: str | Path,
-    model: str | Path | None,
-    run: Run,
+    *,
+    model: str | Path | None = None,
+    gate: bool = True,
+    min_area_um2: float | None = None,
+    merge_um: float | None = None,
+    min_hole_um2: float | None = None,
+    tumour: str | Path | None = None,
+    margin_um: float = 500.0,
+    outlines: str | Path | None = None,
+    classes: str | Sequence[str] | None = None,
+    label_map: Mapping[str, str] | None = None,
+    write_masks: bool = False,
     all_slides: bool = False,
+    run: Run = DEFAULT_RUN,
 ) -> Summary:
+    """With no `model`, the built-in screen outlines lymphoid aggregates.
+
+    The tables come from the outline files as they stand: ours, or the user's edits to them, or
+    their corrected copies in the folder `outlines`. `tumour` is a folder of tumour outlines.
+    """
+    asked = {"min_area_um2": min_area_um2, "merge_um": merge_um, "min_hole_um2": min_hole_um2}
+    for name, value in (asked | {"margin_um": margin_um}).items():
+        if not 0 <= (value or 0) < math.inf:
+            raise InputError(f"--{name.replace('_', '-')} {value}", "not a size", "Give 0 or more.")
     model = Path(model).resolve() if model else None
     weights = fingerprint(*model_files(model)) if model else Screen.version
-    job = _SegmentJob(model, weights, run.device, run.workers, run.item_progress)
-    segmenter = job.load()
-    config = segmenter.config if isinstance(segmenter, TlsModel) else None
-    with RunFolder(out, "segment-tls", {"model": model}, overwrite=run.overwrite) as folder:
+    segmenter = load_segmenter(model, weights, gate, run.device)
+    rules = replace(segmenter.rules, **{k: float(v) for k, v in asked.items() if v is not None})
+    corrected, tumours = (_files_for(entries, own, out) for own in (outlines, tumour))
+    job = SegmentJob(model, weights, gate, rules, run.device, run.workers, run.item_progress)
+    stored = {"model": model, "no_gate": (model and not gate) or None} | asked
+
+    with RunFolder(
+        out,
+        "segment-tls",
+        stored,
+        overwrite=run.overwrite,
+        is_users=lambda path: _is_users(Path(out), path),
+    ) as folder:
         items = [slide_item(entry, weights) for entry in entries]
-        done = run_items(
+        states = run_items(
             folder,
             "slides",
             items,
@@ -84,163 +92,101 @@ def segment_sources(
             executor=run.executor,
             progress=run.progress,
         )
-        rows = results.slide_rows(
-            entries, done, QUALITY_COLUMNS, results.slides_not_used(entries, all_slides)
+        sources = {}
+        for entry in (e for e, own in zip(entries, states, strict=True) if own.status == "ok"):
+            path = corrected.get(entry.slide) or outlines_path(folder.path, entry.slide)
+            is_edited = (entry.slide in corrected and not is_sealed(path)) or folder.is_edited(
+                "slides", entry.slide, path.name
+            )
+            sources[entry.slide] = OutlinedSlide(entry, path, tumours.get(entry.slide), is_edited)
+        if edited := {name for name, own in sources.items() if own.is_edited}:
+            _log.info("The tables take your own outlines of %s.", plural(len(edited), "slide"))
+        scheme = _scheme(segmenter, [sources[name].outlines for name in edited], classes, label_map)
+        measure = MeasureJob(
+            folder.path, scheme, margin_um, segmenter.mpp if write_masks else None, run.seed or 0
         )
-        objects = {
-            row["slide"]: [
-                {"slide": row["slide"], "patient": row["patient"], **found}
-                for found in result.values.get("objects", ())
-            ]
-            for row, result in zip(rows, done, strict=True)
-        }
-        rows = [row | _densities([row], objects, segmenter.classes) for row in rows]
-        patients = _patient_rows(rows, objects, segmenter.classes)
-        record = SegmentationRecord(
-            classes=segmenter.classes,
-            mpp=segmenter.mpp,
-            seen_patients=config.seen_patients if config else (),
-            seen_slides=config.seen_slides if config else (),
-            slides=[
-                SlideRecord(
-                    **{k: row[k] for k in ("slide", "patient", "status", "mpp")},
-                    bounds_px=result.values.get("bounds_px"),
-                    size_px=result.values.get("size_px"),
-                    path=str(entry.path.resolve()),
-                )
-                for entry, row, result in zip(entries, rows, done, strict=True)
-            ],
-            label_map=config.settings.label_map if config else {},
-        )
-        total = _densities(rows, objects, segmenter.classes)
-        noun = "object" if config else "candidate"
-        pictures = results.slide_pictures(folder.path, rows, "count", noun)
-        legend = {**class_colours(segmenter.classes), **TISSUE_LEGEND}
-        method = (
-            f"Tissue was analysed at {segmenter.mpp:g} µm/px, and objects under "
-            f"{segmenter.min_area_um2:,.0f} µm² were dropped. Densities are per mm² of analysed "
-            "tissue, and a patient's slides are pooled by area."
-        )
-        synthetic = results.synthetic_notice(objects, record.seen_patients)
-        everything = [found for own in objects.values() for found in own]
-        return results.finish(
+        settings = scheme.classes, scheme.label_map, margin_um, measure.mask_mpp, measure.seed
+        inputs = {item.key: item.inputs for item in items}
+        measuring = [
+            Item(
+                name,
+                fingerprint(
+                    inputs[name],
+                    own.outlines,
+                    own.tumour,
+                    tissue_path(folder.path, name),
+                    *settings,
+                ),
+                own,
+            )
+            for name, own in sources.items()
+        ]
+        done = run_items(
             folder,
-            "Segmentation" if config else "Lymphoid aggregates: candidates for review",
-            values=total,
-            facts={
-                "Slides done": results.slides_done(rows),
-                f"{noun.capitalize()}s": total["count"],
-                "Per mm² of tissue": total["per_mm2"],
-            },
-            slides=rows,
-            tables={
-                "objects.csv": pd.DataFrame(everything, columns=_OBJECT_COLUMNS),
-                "patients.csv": pd.DataFrame(patients or {"patient": []}, dtype=object),
-            },
-            texts={RECORD_FILE: record.model_dump_json(indent=2)},
-            sections=[
-                Section("Outlines", pictures=pictures, legend=legend),
-                Section("Patients", method, patients),
-            ],
-            notice=synthetic if config else f"{synthetic} {_SCREEN_NOTICE}".strip(),
+            "tables",
+            measuring,
+            measure,
+            version=weights,
+            executor=run.executor,
+            progress=run.progress,
         )
-
-
-def _densities(
-    slides: results.Rows, objects: Mapping[str, results.Rows], classes: Sequence[str]
-) -> dict[str, Any]:
-    """Pooled over the slides that are ok. With none, every figure is missing, not zero."""
-    analysed = [row for row in slides if row["status"] == "ok"]
-    tissue_mm2 = sum(row["tissue_mm2"] for row in analysed)
-    pooled = [found for row in analysed for found in objects[row["slide"]]]
-    figures: dict[str, Any] = {}
-    for name in (None, *classes):
-        areas = [found["area_mm2"] for found in pooled if name in (None, found["class"])]
-        suffix = f"_{name}" if name else ""
-        figures[f"count{suffix}"] = len(areas) if analysed else None
-        figures[f"area_mm2{suffix}"] = round(sum(areas, 0.0), 6) if analysed else None
-        figures[f"per_mm2{suffix}"] = round(len(areas) / tissue_mm2, 6) if analysed else None
-    return figures
-
-
-def _patient_rows(
-    slides: results.Rows, objects: Mapping[str, results.Rows], classes: Sequence[str]
-) -> list[dict[str, Any]]:
-    by_patient: dict[str, list[Mapping[str, Any]]] = {}
-    for row in slides:
-        if not row["left_out"]:
-            by_patient.setdefault(row["patient"], []).append(row)
-    rows = []
-    for patient, own in by_patient.items():
-        areas = [row["tissue_mm2"] for row in own if row["status"] == "ok"]
-        rows.append(
-            {
-                "patient": patient,
-                "site": own[0]["site"],
-                "slides": len(own),
-                "slides_ok": len(areas),
-            }
-            | {"tissue_mm2": round(sum(areas), 6) if areas else None}
-            | _densities(own, objects, classes)
+        measured = dict(zip(sources, done, strict=True))
+        joined = [
+            _joined(own, measured.get(entry.slide))
+            for entry, own in zip(entries, states, strict=True)
+        ]
+        if tumour and (lacking := len(sources.keys() - tumours.keys())):
+            _log.warning(
+                "%s with no tumour outlines stay out of the figures by zone.",
+                plural(lacking, "slide"),
+            )
+        definitions = Definitions(
+            segmenter, scheme.classes, rules, margin_um if tumour else None, run.seed or 0
         )
-    return rows
+        return finish_segmentation(folder, entries, joined, edited, definitions, all_slides)
 
 
-@dataclass(frozen=True)
-class _SegmentJob:
-    model: Path | None
-    weights: str
-    """The model's fingerprint, so that one retrained in place is loaded again."""
-    device: str
-    workers: int | None
-    progress: Progress = field(compare=False)
-
-    @lru_cache(maxsize=1)  # noqa: B019 - a worker should keep its one model
-    def load(self) -> Segmenter:
-        return TlsModel.load(self.model, self.device) if self.model else Screen(self.device)
-
-    def __call__(self, entry: SlideEntry, staging: Path) -> Result:
-        name, segmenter = entry.slide, self.load()
-        colours = class_colours(segmenter.classes)
-        with slide_with_tissue(entry, self.workers) as (slide, tissue):
-            outlines, tissue, tiles, damaged = segment_slide(
-                slide, tissue, segmenter, workers=self.workers, progress=self.progress
-            )
-            if tiles:
-                write_annotations(
-                    outlines_path(staging, name), outlines, slide, colours=colours, sealed=True
-                )
-                write_tissue(tissue_path(staging, name), slide, tissue)
-            image = preview(slide, tissue)
-            save_picture(plain_preview_path(staging, name), image)
-            image = draw_tissue(image, slide.bounds_px, tissue)
-            shapes = ((outline.geometry, colours[outline.label or ""]) for outline in outlines)
-            save_picture(
-                results.preview_path(staging, name),
-                draw_outlines(image, slide.bounds_px, shapes, width=4),
-            )
-            objects = [
-                _describe(number, outline, slide.mpp) for number, outline in enumerate(outlines, 1)
-            ]
-            return slide_result(
-                slide,
-                tissue,
-                tiles,
-                segmenter.mpp,
-                damaged,
-                objects=objects,
-                size_px=slide.size_px,
-                bounds_px=slide.bounds_px,
-            )
+def _is_users(root: Path, path: Path) -> bool:
+    return path == outlines_path(root, path.stem) and not is_sealed(path)
 
 
-def _describe(number: int, outline: Outline, mpp: float) -> dict[str, Any]:
-    centre = outline.geometry.centroid
-    return {
-        "object": number,
-        "class": outline.label,
-        "area_mm2": round(outline.geometry.area * mpp**2 / 1e6, 8),
-        "x_px": round(centre.x),
-        "y_px": round(centre.y),
-        **outline.measurements,
-    }
+def _files_for(
+    entries: Sequence[SlideEntry], folder: str | Path | None, out: str | Path
+) -> dict[str, Path]:
+    if folder is None:
+        return {}
+    files = OutlineFiles(folder, out)
+    if not (found := {e.slide: path for e in entries if (path := files.find(e.slide))}):
+        raise InputError(folder, "no file there is named after a slide", "Name each as its slide.")
+    return found
+
+
+def _scheme(
+    segmenter: Segmenter,
+    edited: Sequence[Path],
+    classes: str | Sequence[str] | None,
+    label_map: Mapping[str, str] | None,
+) -> LabelScheme:
+    """The segmenter's classes, then the user's; or else any maturities that their edits bring."""
+    labels: set[str | None] = set()
+    for path in edited:
+        with suppress(InputError):  # Measuring that slide says why.
+            labels |= {outline.label for outline in read_annotations(path)}
+    found = LabelScheme.for_labels({*labels, *(label_map or {}).values()}, None, label_map).classes
+    more = (
+        class_list(classes)
+        if isinstance(classes, str)
+        else classes or [c for c in found if c in MATURITIES]
+    )
+    own = {name.casefold(): name for name in (*segmenter.classes, *more)}
+    own |= {name.casefold(): name for name in segmenter.classes}
+    return LabelScheme(tuple(own.values()), label_map or {})
+
+
+def _joined(segmented: Result, measured: Result | None) -> Result:
+    if measured is None:
+        return segmented
+    message = "; ".join(filter(None, (segmented.message, measured.message)))
+    return Result(
+        status=measured.status, message=message, values=segmented.values | measured.values
+    )

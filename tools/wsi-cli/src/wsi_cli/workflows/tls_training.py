@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from gcunet import TlsConfig, TlsModel, TlsSettings, train_model
+from gcunet.gate import LEAST_OBJECTS, LEAST_SHARE_KEPT, GateTrial
+from gcunet.gate_training import fit_gate, share_kept
 from wsi_cli.reports.charts import lines
 from wsi_cli.reports.page import Picture, Section
 from wsi_cli.workflows import results
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.summary import Summary
-from wsi_cli.workflows.tls_cohort import Prepared, TlsCohort, tls_settings
+from wsi_cli.workflows.tls_cohort import Prepared, TlsCohort, tls_settings, untested_notice
 from wsi_cli.workflows.tls_evaluation import evaluate_tls
 from wsi_cli.workflows.tls_segmentation import segment_sources
 from wsi_cohort import (
@@ -74,7 +76,14 @@ def train_tls(
             model, history = fit_resumably(
                 folder, inputs, prepared, parts, classes, settings, run, start
             )
-            model.save(staging)
+            gate, trial = fit_gate(
+                *([prepared.labelled[s.slide] for s in own] for own in seen.values()),
+                seed=settings.seed,
+                device=model.device,
+                workers=run.workers,
+                progress=run.progress,
+            )
+            model.with_gate(gate, trial).save(staging)
             return Result(values={"history": history})
 
         (fitted,) = run_items(folder, "model", [Item("model", inputs, None)], fit, keep_going=False)
@@ -83,7 +92,7 @@ def train_tls(
 
         # The test figure comes from the commands that a user would run, so the two cannot differ.
         again = replace(run, overwrite=True)
-        segment_sources(parts["test"], folder.path / "test", folder.path, again)
+        segment_sources(parts["test"], folder.path / "test", model=folder.path, run=again)
         test = evaluate_tls(
             folder.path / "test",
             folder.path / "test-scores",
@@ -96,19 +105,23 @@ def train_tls(
         }
         sizes, history = cohort.split_sizes(parts, prepared), fitted.values["history"]
         scores = {k: v for k, v in test.values.items() if k not in ("slides", "slides_ok")}
-        method = _method(TlsConfig.load(folder.path), history, from_model)
+        synthetic = results.synthetic_notice(
+            prepared.labelled, parent.seen_patients if parent else ()
+        )
+        stored_model = TlsConfig.load(folder.path)
+        gate, gate_text = _gate(stored_model.gate)
+        method = f"{_method(stored_model, history, from_model)} {gate_text}"
         return results.finish(
             folder,
             "Segmentation model",
-            values=scores | {"classes": list(classes), "splits": sizes, "history": history},
+            values=scores
+            | {"classes": list(classes), "splits": sizes, "history": history, "gate": gate},
             facts={f"Test {name[0].lower()}{name[1:]}": value for name, value in test.facts.items()}
-            | {"Classes": ", ".join(classes)},
+            | {"Classes": ", ".join(classes), "Gate": "on" if gate["is_on"] else "off"},
             slides=cohort.slide_rows(states, parts),
             texts={"methods.txt": method + "\n"},
             sections=[Section("Training", method, sizes, [_curves(history)]), *test.sections],
-            notice=results.synthetic_notice(
-                prepared.labelled, parent.seen_patients if parent else ()
-            ),
+            notice=f"{synthetic} {untested_notice(sizes, classes)}".strip(),
         )
 
 
@@ -162,6 +175,32 @@ def fit_resumably(
 
 def training_state_file(folder: RunFolder, inputs: str, settings: TlsSettings) -> Path:
     return folder.path / STATE / f"{fingerprint(inputs, settings)[:20]}{_STATE_SUFFIX}"
+
+
+def _gate(trial: GateTrial | None) -> tuple[dict[str, Any], str]:
+    """For the JSON, and for the methods."""
+    if trial is None:
+        return {"is_on": False}, ""
+    share = share_kept(trial)
+    values = asdict(trial) | {"is_on": trial.is_passed, "share_kept": share.value}
+    values["share_kept_interval"] = None if share.lower is None else [share.lower, share.upper]
+    found = (
+        f"It kept {trial.kept} of {trial.objects} validation objects, a share of {share} "
+        "with its exact "
+        f"95% interval, and flagged {trial.tile_share:.1%} of the tiles."
+        if trial.objects
+        else "No validation outline could test it."
+    )
+    verdict = (
+        "It is on, and the test scores include it."
+        if trial.is_passed
+        else f"It is off: it must keep {LEAST_SHARE_KEPT:.0%} of at least {LEAST_OBJECTS}. "
+        "Outlines that began as the screen's count only inside a region of class Searched."
+    )
+    return (
+        values,
+        f"A screening network was fitted to the training slides as a gate. {found} {verdict}",
+    )
 
 
 def _curves(history: results.Rows) -> Picture:

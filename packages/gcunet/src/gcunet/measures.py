@@ -1,0 +1,100 @@
+"""What a study reports of objects: size, shape, place beside the tumour, and densities."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from shapely.geometry.base import BaseGeometry
+
+from wsi_tiling import Outline
+from wsi_tiling.masks import repair
+
+ZONES = ("inside", "margin", "outside")
+LYMPH_NODE_UM = 1500
+"""The diameter from which an object may be a lymph node."""
+# A tumour's outline that follows the tissue's own edge is no border with other tissue.
+_EDGE_UM = 100
+Row = Mapping[str, Any]
+
+
+def describe_object(outline: Outline, mpp: float) -> dict[str, Any]:
+    """The diameter is that of a disc of the same area. Both shapes are 1 for a disc."""
+    shape, centre = outline.geometry, outline.geometry.centroid
+    diameter = 2 * math.sqrt(shape.area / math.pi) * mpp
+    return {
+        "class": outline.label,
+        "area_mm2": round(shape.area * mpp**2 / 1e6, 8),
+        "x_px": round(centre.x),
+        "y_px": round(centre.y),
+        "confidence": outline.measurements.get("confidence"),
+        "diameter_um": round(diameter, 1),
+        "circularity": round(4 * math.pi * shape.area / shape.length**2, 3),
+        "solidity": round(shape.area / shape.convex_hull.area, 3),
+        "lymph_node_sized": diameter >= LYMPH_NODE_UM,
+    }
+
+
+@dataclass(frozen=True)
+class TumourZones:
+    """The margin reaches `margin_um` to each side of the border. Geometries are in level-0
+    pixels.
+    """
+
+    tumour: BaseGeometry
+    tissue: BaseGeometry
+    """All of it, also what is ignored."""
+    margin_um: float
+    mpp: float
+
+    @cached_property
+    def border(self) -> BaseGeometry:
+        """Where the tumour meets other tissue."""
+        reach = _EDGE_UM / self.mpp
+        beyond = self.tissue.simplify(reach / 10).difference(self.tumour)
+        # Opening takes away the slivers between a rough outline and the glass.
+        beyond = beyond.buffer(-reach / 2).buffer(reach)
+        return self.tumour.boundary.intersection(beyond)
+
+    def areas_mm2(self, analysed: BaseGeometry) -> dict[str, float]:
+        margin = self.border.buffer(self.margin_um / self.mpp)
+        rest = repair(analysed.difference(margin))
+        inside = rest.intersection(self.tumour).area
+        areas = inside, analysed.area - rest.area, rest.area - inside
+        return {
+            zone: max(0.0, round(area * self.mpp**2 / 1e6, 6))
+            for zone, area in zip(ZONES, areas, strict=True)
+        }
+
+    def place(self, outline: Outline) -> dict[str, Any]:
+        """By the object's centre. The distance is negative inside, and None with no border."""
+        centre = outline.geometry.centroid
+        is_inside = self.tumour.contains(centre)
+        distance = math.inf if self.border.is_empty else self.border.distance(centre) * self.mpp
+        signed = None if math.isinf(distance) else round(-distance if is_inside else distance, 1)
+        zone = "margin" if distance <= self.margin_um else "inside" if is_inside else "outside"
+        return {"tumour_distance_um": signed, "zone": zone}
+
+
+def densities(
+    slides: Sequence[Row], classes: Sequence[str], with_zones: bool = False
+) -> dict[str, Any]:
+    """Pooled by area, over slides that have `tissue_mm2`, `objects` and perhaps `zones_mm2`.
+
+    With no slide or no area, a figure is missing, never zero.
+    """
+    figures: dict[str, Any] = {}
+    for zone in (None, *ZONES * with_zones):
+        known = [own for own in slides if zone is None or own.get("zones_mm2")]
+        tissue = sum(own["zones_mm2"][zone] if zone else own["tissue_mm2"] for own in known)
+        objects = [o for own in known for o in own["objects"] if zone in (None, o.get("zone"))]
+        if zone:
+            figures[f"tissue_mm2_{zone}"] = round(tissue, 6) if known else None
+        for name in (None, *classes):
+            areas = [found["area_mm2"] for found in objects if name in (None, found["class"])]
+            suffix = "".join(f"_{part}" for part in (name, zone) if part)
+            figures[f"count{suffix}"] = len(areas) if known else None
+            figures[f"area_mm2{suffix}"] = round(sum(areas, 0.0), 6) if known else None
+            figures[f"per_mm2{suffix}"] = round(len(areas) / tissue, 6) if tissue else None
+    return figures
