@@ -31,7 +31,7 @@ SUITES = [
     (None, "wsi-tiling[encoders]", "packages/wsi-tiling/tests/test_encoders.py"),
     ("3.11", "wsi-graphs", "packages/wsi-graphs/tests"),
     ("3.12", "wsi-graphs", "packages/wsi-graphs/tests"),
-    (None, "wsi-cli", "tools/wsi-cli/tests tests"),
+    (None, "wsi-cli[cluster]", "tools/wsi-cli/tests tests"),
 ]
 # Independent implementations that a suite checks its numbers against.
 REFERENCES = {
@@ -69,7 +69,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def typecheck(session: nox.Session) -> None:
     """mypy on the source."""
-    install(session, "wsi-cli", "mypy", "nox")
+    install(session, "wsi-cli[cluster]", "mypy", "nox")
     session.run("mypy")
 
 
@@ -104,7 +104,12 @@ def bench(session: nox.Session) -> None:
 def gpu(session: nox.Session) -> None:
     """The tests that need a CUDA device, which skip without one, then the benchmarks on it."""
     install(
-        session, "wsi-cli", "pytest", "hypothesis", *REFERENCES["gcunet"], *REFERENCES["wsi-cohort"]
+        session,
+        "wsi-cli[cluster]",
+        "pytest",
+        "hypothesis",
+        *REFERENCES["gcunet"],
+        *REFERENCES["wsi-cohort"],
     )
     session.run("pytest", "-q", "-m", "gpu", env=KEEP_BYTECODE)
     session.run("python", "tools/bench/run.py", "--gpu", env=KEEP_BYTECODE)

@@ -46,9 +46,9 @@ def contents(out):
 def test_a_killed_run_resumes_to_the_same_files(cli, slides, tmp_path, command):
     cli(*command, slides, "-o", tmp_path / "unbroken")
     out, finished = tmp_path / "killed", {}
-    for trigger in (".wsi/staging/*/*.h5", "5.h5"):
+    for trigger, count in ((".wsi/staging/*/*.h5", 1), ("*.h5", 6)):
         process = start(*command, slides, "-o", out)
-        while process.poll() is None and not list(out.glob(trigger)):
+        while process.poll() is None and len(list(out.glob(trigger))) < count:
             time.sleep(0.002)
         process.kill()
         process.wait()
@@ -83,7 +83,10 @@ def test_a_full_disk_stops_the_run_and_leaves_no_part_of_a_result(
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "write_bytes", filling)
-        assert "No space left" in cli("tile", slides, "-o", tmp_path, status=2)["error"]
+        assert (
+            "No space left"
+            in cli("tile", slides, "-o", tmp_path, "--processes", 0, status=2)["error"]
+        )
     assert sorted(map(str, contents(tmp_path))) == [
         "0.h5",
         "0.tissue.geojson",
@@ -107,7 +110,7 @@ def test_damaged_tiles_leave_the_bag_and_the_analysed_area(cli, tmp_path):
     assert row["damaged_tiles"] == 25 == whole["tiles"] - len(read_bag(tmp_path / "cut/a.h5"))
     cli("segment-tls", path, "-o", tmp_path / "screen")
     analysed = pd.read_csv(tmp_path / "screen/slides.csv")["tissue_mm2"][0]
-    assert analysed == pytest.approx(row["tissue_mm2"] - 1.024**2, abs=0.01)
+    assert analysed == pytest.approx(row["tissue_mm2"] - 4 * 1.024**2, abs=0.01)
 
 
 def test_masks_replace_detection_and_a_wrong_one_is_never_a_zero(cli, slides, tmp_path):

@@ -59,8 +59,8 @@ def similarity(_: torch.device) -> None:
     )
     print(
         f"  estimated {best['dense'] / best['estimated']:.0f}x, off by "
-        f"{abs(estimate / exact - 1):.2%} "
-        f"with a standard error of {estimate.standard_error / exact:.2%}"
+        f"{abs(estimate / exact - 1):.2%} with a standard error of "
+        f"{estimate.standard_error / exact:.2%}"
     )
     rng = np.random.default_rng(0)
     first, second = [

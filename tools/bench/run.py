@@ -8,6 +8,7 @@ import embedding
 import graph_maths
 import reading
 import resampling
+import scaling
 import survival_evidence
 import survival_speed
 import tls_evidence
@@ -38,6 +39,8 @@ SLOW = {
     "screen": tls_speed.screen,
     "gate": tls_speed.gate,
     "gate-paper": tls_speed.gate_with_paper,
+    "workers": scaling.two_workers,
+    "many-slides": scaling.many_slides,
     "context": tls_evidence.context,
     "context-ablations": tls_evidence.ablations,
     "glas": tls_evidence.glas,

@@ -39,9 +39,7 @@ def _study(
     sites: int = 0,
     by: Any = "auto",
 ) -> Iterator[tuple[Study, RunFolder]]:
-    """Each patient has a level from 0 to 1, which sets their hazard. A site's patients share
-    one.
-    """
+    """A level from 0 to 1 sets each patient's hazard. A site's patients share one."""
     rng = np.random.default_rng(seed)
     site = np.arange(PATIENTS) % (sites or PATIENTS)
     levels = rng.random(PATIENTS)[site]
@@ -56,7 +54,7 @@ def _study(
         ):
             write_bag(path := Path(root, f"{index}.h5"), make_bag(level, rng))
             patients.append(Patient(f"{index:03}", (path,), time, bool(event)))
-        yield Study(patients, made.outer, made.inner, device), folder
+        yield Study(patients, made.outer, made.inner, str(device)), folder
 
 
 def _two_types(kinds: np.ndarray, positions: np.ndarray, rng: np.random.Generator) -> TileBag:

@@ -16,7 +16,7 @@ from wsi_tiling.pyramid import write_pyramid
 from wsi_tiling.synthetic import synthetic_slide
 
 # `small`, on tiles of the same 192 µm but half as many pixels, so that many fits are affordable.
-_COARSE = {"mpp": 4.0, "tile_px": 48, "margin_px": 8, "steps": 300}
+_COARSE: dict[str, Any] = {"mpp": 4.0, "tile_px": 48, "margin_px": 8, "steps": 300}
 _SLIDES = 40
 
 

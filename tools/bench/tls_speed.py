@@ -108,7 +108,8 @@ def gate(device: torch.device) -> None:
             folder / "slides.csv", model, annotations=folder / "outlines", steps=300, run=run
         )
         print(f"The gate's trial: {trained['gate']}")
-        path, outs = write_slide(folder, "a", (12, 16), 20), {}
+        path = write_slide(folder, "a", (12, 16), 20)
+        outs: dict[str, Path] = {}
         rivals = {
             "gate": lambda: outs.update(
                 gate=_run(_command(path, folder, device, "--model", model))
@@ -135,9 +136,7 @@ def gate(device: torch.device) -> None:
 
 
 def gate_with_paper(device: torch.device) -> None:
-    """The gate is real. The network is untrained, and made to say background: it only takes
-    time.
-    """
+    """The gate is real. The network only takes time: it is untrained, and says background."""
     settings = preset_settings("paper", encoder=_STAND_IN)
     with tempfile.TemporaryDirectory() as root:
         labelled = []

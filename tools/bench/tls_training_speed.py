@@ -79,8 +79,7 @@ def training(device: torch.device) -> None:
             seconds.append(time.perf_counter() - start)
     ours, plain = pace.tiles / pace.seconds, settings.batch_size / np.mean(seconds[2:])
     print(
-        f"Training `{preset}` on {_SLIDES} slides of {tissue.area_mm2:.0f} mm²: ours "
-        f"{ours:.1f} tiles/s, waiting "
-        f"{pace.waiting_seconds / pace.seconds:.1%} of the time; plain {plain:.1f}; "
-        f"{ours / plain:.2f}x"
+        f"Training `{preset}` on {_SLIDES} slides of {tissue.area_mm2:.0f} mm²: ours {ours:.1f} "
+        f"tiles/s, waiting {pace.waiting_seconds / pace.seconds:.1%} of the time; plain "
+        f"{plain:.1f}; {ours / plain:.2f}x"
     )

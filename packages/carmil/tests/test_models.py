@@ -135,6 +135,19 @@ def test_a_model_that_breaks_the_contract_is_refused(name, message, tmp_path, mo
         check_model(6, SurvivalSettings(mil=name))
 
 
+@every_model
+def test_mixed_precision_keeps_the_losses_close(mil):
+    torch.manual_seed(0)
+    network, features = CARMIL(6, mil=mil), [torch.randn(count, 6) for count in (40, 25)]
+    exact = network(features, [GRID[:40], GRID[:25]])
+    with torch.autocast("cpu", torch.bfloat16):
+        rough = network(features, [GRID[:40], GRID[:25]])
+    (rough.risk.sum() + rough.penalty).backward()
+    assert_close(
+        (rough.risk.float(), rough.penalty), (exact.risk, exact.penalty), atol=0.05, rtol=0.02
+    )
+
+
 @pytest.mark.gpu
 @every_model
 def test_models_agree_on_a_gpu(mil):

@@ -225,7 +225,9 @@ def test_only_a_graph_sees_arrangement_and_shuffling_blinds_it(tmp_path):
     folds = make_folds([p.event for p in patients], folds=2)
     variants = paper_variants(SurvivalSettings(width=16, epochs=25, learning_rate=0.003), ["abmil"])
     with RunFolder(tmp_path / "out", "test", {}) as folder:
-        compared = compare_models(Study(patients, folds.outer, folds.inner, CPU), variants, folder)
+        compared = compare_models(
+            Study(patients, folds.outer, folds.inner, "cpu"), variants, folder
+        )
     tables = paper_tables(compared)
     (plain, _, car), (shuffled,) = tables.with_and_without, tables.shuffled
     assert plain["c_index"].value == pytest.approx(0.5, abs=0.1)

@@ -4,7 +4,8 @@ import pytest
 import shapely
 from shapely import box
 
-from gcunet.measures import TumourZones, densities, describe_object
+from gcunet import CANDIDATE, LabelScheme
+from gcunet.measures import TumourZones, densities, describe_object, without_overlaps
 from wsi_tiling import Outline
 
 
@@ -50,3 +51,29 @@ def test_slides_are_pooled_by_area_and_what_is_unknown_is_not_zero():
     assert (pooled["per_mm2"], pooled["per_mm2_b"], pooled["per_mm2_a_margin"]) == (0.4, 0, 6)
     assert (pooled["per_mm2_inside"], pooled["per_mm2_outside"]) == (None, 0)
     assert set(densities([], "a", True).values()) == {None}
+
+
+def test_an_ungraded_slide_is_no_zero_for_a_maturity():
+    graded = {"tissue_mm2": 2, "objects": [{"class": "b", "area_mm2": 0.1}]}
+    ungraded = {"tissue_mm2": 8, "objects": [{"class": "a", "area_mm2": 0.1}], "classes": ["a"]}
+    assert densities([ungraded], "ab")["count_b"] is None
+    assert [densities([graded, ungraded], "ab")[key] for key in ("per_mm2", "per_mm2_b")] == [
+        0.2,
+        0.5,
+    ]
+
+
+def test_overlapping_outlines_count_their_area_once():
+    classes = (CANDIDATE, "a")
+    outlines = [
+        Outline(CANDIDATE, box(0, 0, 10, 10)),
+        Outline("a", box(1, 0, 11, 10)),
+        Outline("a", box(9, 0, 20, 10)),
+    ]
+    labels = LabelScheme(classes).apply(
+        [*outlines, Outline("BG", box(2, 2, 4, 4))], box(0, 0, 99, 99), "f"
+    )
+    assert [(o.label, o.geometry.area) for o in without_overlaps(labels, classes)] == [
+        ("a", 96),
+        ("a", 90),
+    ]

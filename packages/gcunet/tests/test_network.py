@@ -149,3 +149,21 @@ def test_density_peaks_find_clear_clusters():
     groups = cluster(torch.cdist(points, points), torch.zeros(1, 32), 4).view(4, 8)
     assert (groups == groups[:, :1]).all()
     assert sorted(groups[:, 0].tolist()) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_mixed_precision_and_placement_as_far_as_a_cpu_can_tell(name):
+    torch.manual_seed(0)
+    settings, images = preset_settings("small", tile_px=64, margin_px=0), torch.rand(2, 3, 64, 64)
+    network = NETWORKS[name](3, 4, settings).eval()
+    context, labels = (
+        context_for(network, settings, images, torch.randn(2, 32)),
+        torch.randint(3, (2, 64, 64)),
+    )
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = network.loss(images, context, labels)
+    loss.backward()
+    assert loss.item() == pytest.approx(network.loss(images, context, labels).item(), rel=0.02)
+    # A tensor that is made on the CPU inside the network would not mix with these.
+    elsewhere = [None if own is None else own.to("meta") for own in (images, context, labels)]
+    assert network.to("meta").loss(*elsewhere).is_meta

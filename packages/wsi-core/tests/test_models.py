@@ -50,3 +50,21 @@ def test_damaged_weights_are_refused(tmp_path):
 def test_a_device_that_is_not_there_is_refused(name):
     with pytest.raises(InputError, match=name):
         models.choose_device(name)
+
+
+def test_batches_shrink_for_good_when_memory_runs_out_and_training_says_what_to_set():
+    batches, tried = models.ShrinkingBatches(), []
+
+    def double(rows, most=3):
+        tried.append(rows.stop - rows.start)
+        if tried[-1] > most:
+            raise torch.OutOfMemoryError
+        return 2 * torch.arange(10)[rows]
+
+    assert torch.cat(batches(double, 10)).tolist() == list(range(0, 20, 2))
+    batches(double, 4)
+    assert tried == [10, 5, *[2] * 7]
+    with pytest.raises(InputError, match="batch of one"):
+        batches(lambda rows: double(rows, 0), 4)
+    with pytest.raises(InputError, match="Lower batch_size"), models.needing_memory("batch_size"):
+        double(slice(0, 9))

@@ -7,6 +7,7 @@ from PIL import Image
 from wsi_core import InputError
 from wsi_tiling import find_tissue, open_slide, plan_tiles, read_tiles
 from wsi_tiling.pyramid import write_pyramid
+from wsi_tiling.slide import available_cpus
 from wsi_tiling.synthetic import synthetic_slide
 
 PINK = (220, 130, 190)
@@ -127,3 +128,8 @@ def test_real_slides(data):
     ]:
         with pytest.raises(InputError, match=cause):
             tissue(name)
+
+
+def test_a_job_keeps_to_the_cpus_that_it_was_given(monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    assert available_cpus() == 1

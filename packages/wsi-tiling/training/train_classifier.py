@@ -67,7 +67,7 @@ def read(files: list[Path], side_px: int) -> Tiles:
         Image.open(file).resize((side_px, side_px), Image.Resampling.LANCZOS) for file in files
     ]
     labels = [CLASSES.index(file.parent.name) for file in files]
-    return Tiles(np.stack(pixels), np.array(labels), np.array([file.name[:3] for file in files]))
+    return Tiles(np.array(pixels), np.array(labels), np.array([file.name[:3] for file in files]))
 
 
 def cell(tile: NDArray[np.uint8], zoom: float, rng: np.random.Generator) -> NDArray[np.uint8]:
@@ -138,7 +138,7 @@ def train(files: list[Path], left_out: list[str], steps: int, seed: int) -> Tiss
     torch.manual_seed(seed)
     rng, tiles = np.random.default_rng(seed), read(files, KEPT_PX)
     chances = tiles.chances(~np.isin(tiles.slides, left_out))
-    network = TissueClassifier().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = TissueClassifier().to(memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, 6e-3, total_steps=steps, pct_start=0.15
@@ -156,9 +156,7 @@ def train(files: list[Path], left_out: list[str], steps: int, seed: int) -> Tiss
 def held_out_chances(
     files: list[Path], steps: int, seed: int, left_out: list[str]
 ) -> NDArray[np.float64]:
-    """Of `lympho`, for each file; NaN for those that trained. A tile lies among its mirror
-    images.
-    """
+    """Of `lympho`; NaN for files that trained. Each tile is set among its mirror images."""
     torch.set_num_threads(1)
     network, chances = train(files, left_out, steps, seed), np.full(len(files), np.nan)
     rows = [row for row, file in enumerate(files) if file.name[:3] in left_out]

@@ -14,7 +14,7 @@ import pandas as pd
 
 from carmil.awareness import encoded_tiles, untrained_twin
 from carmil.draws import training_rows
-from carmil.ensembles import DivergedError, Ensemble, Study, train_ensembles
+from carmil.ensembles import DivergedError, Ensemble, Study, train_models
 from carmil.mil.registry import MIL_MODELS, mil_builder, mil_key, mil_label
 from carmil.network import check_model
 from carmil.prediction import predict
@@ -35,6 +35,11 @@ class Variant:
     settings: SurvivalSettings
 
     @property
+    def name(self) -> str:
+        """For its files."""
+        return re.sub(r"\W", "-", f"{self.settings.mil}-{self.kind}-")
+
+    @property
     def label(self) -> str:
         return mil_label(self.settings.mil, self.settings.car) + ", β = 0" * (self.kind == "beta-0")
 
@@ -47,9 +52,7 @@ class Comparison:
     risks: pd.DataFrame
     """`model`, `patient`, `fold`, `time`, `event`, the held-out `risk`, and `risk_shuffled`."""
     awareness: pd.DataFrame
-    """DeltaCon of each held-out slide: `model`, `patient`, `fold`, `features`, `untrained`,
-    `trained`.
-    """
+    """Each held-out slide's `model`, `patient`, `fold`; `features`, `untrained`, `trained`."""
     tiles: int
     """What each slide gave to DeltaCon."""
 
@@ -85,17 +88,19 @@ def compare_models(
         check_model(study.dim, variant.settings)
     counts = [len(study.cache.grid(path)) for patient in study.patients for path in patient.bags]
     tiles = common_tile_count(counts, variants[0].settings.tiles, METRIC_K)
+    models = {variant.name: variant.settings for variant in variants}
+    # Until its best setting is chosen, a model of the paper's protocol takes gigabytes of disk.
+    is_large = variants[0].settings.protocol == "paper" and not folder.shard
+    groups = [{name: own} for name, own in models.items()] if is_large else [models]
+    found: dict[str, list[Ensemble]] = {}
+    for done, group in enumerate(groups, 1):
+        found |= train_models(study, group, folder, executor=executor, progress=progress)
+        progress("Models", done, len(groups))
     trained: list[Variant] = []
     diverged, risks, awareness = [], [], []
     for done, variant in enumerate(variants):
-        progress("Models", done, len(variants))
-        settings = variant.settings
-        name = re.sub(r"\W", "-", f"{settings.mil}-{variant.kind}-")
-        try:
-            ensembles = train_ensembles(
-                study, settings, folder, name=name, executor=executor, progress=progress
-            )
-        except DivergedError:
+        progress("Scoring", done, len(variants))
+        if not (ensembles := found.get(variant.name)):
             _log.warning("%s is left out, since its loss diverged.", variant.label)
             diverged.append(variant)
             continue
@@ -107,12 +112,12 @@ def compare_models(
         ]
         work = partial(_score_fold, study, variant, tiles, controls)
         for result in run_items(
-            folder, f"{name}scores", items, work, executor=executor, keep_going=False
+            folder, f"{variant.name}scores", items, work, executor=executor, keep_going=False
         ):
             risks += [{"model": variant.label} | row for row in result.values["risks"]]
             awareness += [{"model": variant.label} | row for row in result.values["awareness"]]
         trained.append(variant)
-    progress("Models", len(variants), len(variants))
+    progress("Scoring", len(variants), len(variants))
     if not trained:
         raise DivergedError("training", "every model's loss diverged", "Lower learning_rate.")
     columns = ["model", "patient", "fold", "features", "untrained", "trained"]

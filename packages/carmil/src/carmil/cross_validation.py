@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,11 @@ from carmil.network import CARMIL
 from carmil.prediction import Values, predict
 from carmil.provenance import FeatureSource
 from carmil.settings import SurvivalSettings
-from carmil.shift import FeatureProfile, digest, summarise
+from carmil.shift import FeatureProfile, summarise
 from wsi_cohort import Item, Result, RunFolder, run_items
 from wsi_cohort.folds import inner_folds
 from wsi_cohort.stats.calibration import SurvivalCurve
 from wsi_core import Progress, no_progress
-from wsi_core.models import choose_device
 
 _PATIENTS_AN_ITEM = 16
 
@@ -35,9 +34,7 @@ class CrossValidation:
     """`patient`, `fold`, `time`, `event`, `risk`, `risk_z` and `risk_group`, each held out."""
     model: SurvivalModel
     search: list[dict[str, Any]]
-    """For each `fold`, each point of the grid with its inner `c_index`, and whether it was
-    `chosen`.
-    """
+    """Each `fold` and point of the grid, with its inner `c_index` and whether it was `chosen`."""
 
 
 def cross_validate(
@@ -60,16 +57,21 @@ def cross_validate(
     outer = np.asarray(folds, np.int64)
     if inner is None:
         inner = inner_folds(outer, [patient.event for patient in patients], settings.seed)
-    study = Study(patients, outer, np.asarray(inner, np.int64), choose_device(device))
+    study = Study(patients, outer, np.asarray(inner, np.int64), str(device))
     ensembles = train_ensembles(study, settings, folder, executor=executor, progress=progress)
     items = [
         Item(str(start), ensembles[0].inputs, patients[start : start + _PATIENTS_AN_ITEM])
         for start in range(0, len(patients), _PATIENTS_AN_ITEM)
     ]
-    job = _RiskJob(study, settings, ensembles)
+    # It travels with every item, and needs only to know the features' size.
+    light = Study(patients[:1], outer[:1], study.inner[:, :1], study.device, study.cache)
+    job = _RiskJob(
+        light, settings, ensembles, (ensembles[0].inputs, folder.path.resolve(), study.device)
+    )
     done = run_items(
         folder, "risks", items, job, executor=executor, keep_going=False, progress=progress
     )
+    _RiskJob.networks.cache_clear()
     rows = pd.DataFrame(row for result in done for row in result.values["patients"])
     risks = np.array(rows["risks"].tolist()).reshape(len(patients), len(ensembles), -1)
 
@@ -109,7 +111,8 @@ def cross_validate(
         curve=SurvivalCurve.fit(predictions["time"], predictions["event"], held_out, time_unit),
         endpoint=endpoint,
     )
-    networks = [ensembles[fold].load(study, settings, member) for fold, member in kept]
+    here = replace(study, device="cpu") if executor else study
+    networks = [ensembles[fold].load(here, settings, member) for fold, member in kept]
     search = [
         {"fold": fold} | point | {"chosen": own.changes.items() <= point.items()}
         for fold, own in enumerate(ensembles, 1)
@@ -131,22 +134,23 @@ def _final_members(folds: int, members: int) -> list[tuple[int, int]]:
     ]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class _RiskJob:
     """Every network scores a patient, so that their features are read once."""
 
-    study: Study
-    settings: SurvivalSettings
-    ensembles: list[Ensemble]
+    study: Study = field(compare=False)
+    settings: SurvivalSettings = field(compare=False)
+    ensembles: list[Ensemble] = field(compare=False)
+    identity: tuple[str, Path, str]
 
-    @cached_property
+    @lru_cache(maxsize=1)  # noqa: B019 - a worker should load them once
     def networks(self) -> list[CARMIL]:
         return [net for own in self.ensembles for net in own.load_all(self.study, self.settings)]
 
     def __call__(self, patients: Sequence[Patient], _: Path) -> Result:
         rows = [
-            {"risks": predict(self.networks, bags).tolist(), "summary": summarise(bags)}
-            | {"digests": list(map(digest, bags))}
+            {"risks": predict(self.networks(), bags).tolist(), "summary": summarise(bags)}
+            | {"digests": [bag.digest() for bag in bags]}
             for bags in map(self.study.bags, patients)
         ]
         return Result(values={"patients": rows})

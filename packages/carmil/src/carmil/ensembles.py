@@ -2,15 +2,15 @@
 
 import shutil
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from carmil.cohort import BagCache, Patient
@@ -21,8 +21,10 @@ from carmil.settings import SurvivalSettings
 from carmil.training import fit_together
 from wsi_cohort import Item, Result, RunFolder, c_index, fingerprint, run_items
 from wsi_cohort.run_folder import STATE
-from wsi_core import InputError, Progress, TileBag, no_progress
-from wsi_core.models import load_weights, save_weights
+from wsi_core import InputError, Progress, TileBag, no_progress, still_alive, worker_progress
+from wsi_core.models import choose_device, load_weights, save_weights
+
+_FITS = "fits"
 
 
 class DivergedError(InputError):
@@ -37,7 +39,8 @@ class Study:
     outer: NDArray[np.int64]
     inner: NDArray[np.int64]
     """As in `wsi_cohort.Folds`."""
-    device: torch.device
+    device: str = "auto"
+    """Chosen by whichever process does the work."""
     cache: BagCache = field(default_factory=BagCache)
 
     @property
@@ -57,6 +60,7 @@ class Study:
         return [self.patients[index] for index in np.flatnonzero(chosen).tolist()]
 
     def bags(self, patient: Patient) -> list[TileBag]:
+        still_alive()
         return list(map(self.cache.bag, patient.bags))
 
 
@@ -79,7 +83,7 @@ class Ensemble:
     def load(self, study: Study, settings: SurvivalSettings, member: int) -> CARMIL:
         network = CARMIL(study.dim, settings, **self.changes)
         load_weights(self.folder / self.members[member], network)
-        return network.to(study.device).eval()
+        return network.to(choose_device(study.device)).eval()
 
     def load_all(self, study: Study, settings: SurvivalSettings) -> list[CARMIL]:
         return [self.load(study, settings, member) for member in range(len(self.members))]
@@ -90,37 +94,76 @@ def train_ensembles(
     settings: SurvivalSettings,
     folder: RunFolder,
     *,
-    name: str = "",
     executor: Executor | None = None,
     progress: Progress = no_progress,
 ) -> list[Ensemble]:
-    """One for each outer fold. What is done is kept in `folder`, apart from others by `name`."""
+    """One for each outer fold. What is done is kept in `folder`."""
     check_model(study.dim, settings)
-    inputs = fingerprint(study.inputs, settings, *source_files(settings.mil))
-    fits, chosen = f"{name}fits", f"{name}folds"
-    items = [Item(f"fold-{outer}", inputs, outer) for outer in study.folds]
-    inner_folds = study.folds if settings.protocol == "paper" else [0]
+    if trained := train_models(study, {"": settings}, folder, executor=executor, progress=progress):
+        return trained[""]
+    raise DivergedError("training", "the loss diverged", "Lower learning_rate.")
+
+
+class _Fit(NamedTuple):
+    name: str
+    settings: SurvivalSettings
+    outer: int
+    inner: int
+    """0 where there are no inner folds."""
+
+
+def train_models(
+    study: Study,
+    models: Mapping[str, SurvivalSettings],
+    folder: RunFolder,
+    *,
+    executor: Executor | None = None,
+    progress: Progress = no_progress,
+) -> dict[str, list[Ensemble]]:
+    """The ensembles of each model that did not diverge. All their fits are offered at once."""
+    inputs = {
+        name: fingerprint(study.inputs, own, *source_files(own.mil)) for name, own in models.items()
+    }
     pending = [
-        Item(f"{item.payload}-{inner}", inputs, (item.payload, inner))
-        for item in items
-        if not folder.finished(chosen, item.key, inputs)
-        for inner in inner_folds
+        Item(f"{name}{outer}-{inner}", inputs[name], _Fit(name, own, outer, inner))
+        for name, own in models.items()
+        for outer in study.folds
+        if not folder.finished(f"{name}folds", f"fold-{outer}", inputs[name])
+        for inner in (study.folds if own.protocol == "paper" else [0])
     ]
     clock = _Clock(progress)
-    work = partial(_fit, study, settings, fits, no_progress if executor else clock.steps)
+    work = partial(_fit, study, worker_progress if executor else clock.steps)
     done = run_items(
-        folder, fits, pending, work, executor=executor, keep_going=False, progress=clock.fits
+        folder,
+        _FITS,
+        pending,
+        work,
+        executor=executor,
+        keep_going=False,
+        is_divided=True,
+        progress=clock.fits,
     )
-    scores: dict[int, dict[int, list[list[float | None] | None]]] = {}
-    for (outer, inner), result in zip((item.payload for item in pending), done, strict=True):
-        scores.setdefault(outer, {})[inner] = result.values["scores"]
-    choose = partial(_choose, settings, scores, folder.path / STATE / fits, chosen)
-    results = run_items(folder, chosen, items, choose, keep_going=False)
-    folder.discard(fits)
-    return [
-        Ensemble(inputs, folder.path / STATE / chosen / str(outer), **result.values)
-        for outer, result in zip(study.folds, results, strict=True)
-    ]
+    trained = {}
+    for name, settings in models.items():
+        scores: dict[int, dict[int, list[list[float | None] | None]]] = {}
+        own = [
+            (item, result)
+            for item, result in zip(pending, done, strict=True)
+            if item.payload.name == name
+        ]
+        for item, result in own:
+            scores.setdefault(item.payload.outer, {})[item.payload.inner] = result.values["scores"]
+        stage = f"{name}folds"
+        items = [Item(f"fold-{outer}", inputs[name], outer) for outer in study.folds]
+        choose = partial(_choose, settings, scores, folder.path / STATE / f"{name}{_FITS}", stage)
+        with suppress(DivergedError):
+            results = run_items(folder, stage, items, choose, keep_going=False)
+            folder.discard(_FITS, [item.key for item, _ in own])
+            trained[name] = [
+                Ensemble(inputs[name], folder.path / STATE / stage / str(outer), **result.values)
+                for outer, result in zip(study.folds, results, strict=True)
+            ]
+    return trained
 
 
 class _Clock:
@@ -138,19 +181,12 @@ class _Clock:
         self._progress("Training", self._done + done / (total + 1), self._total)
 
 
-def _fit(
-    study: Study,
-    settings: SurvivalSettings,
-    stage: str,
-    progress: Progress,
-    place: tuple[int, int],
-    staging: Path,
-) -> Result:
+def _fit(study: Study, progress: Progress, fit: _Fit, staging: Path) -> Result:
     """Every point of the grid and every repeat, on one inner fold; or on none, if that is 0.
 
     `scores` has, for each point, each repeat's C-index on that fold; None if any diverged.
     """
-    outer, inner = place
+    name, settings, outer, inner = fit
     held_out = study.inner[outer - 1] == inner if inner else np.zeros(len(study.outer), bool)
     repeats = range(settings.repeats if inner else 1)
     seeds = np.random.SeedSequence([settings.seed, outer, inner]).generate_state(len(repeats))
@@ -161,7 +197,7 @@ def _fit(
     ]
     training, validation = study.where((study.outer != outer) & ~held_out), study.where(held_out)
     networks = fit_together(
-        training, wanted, device=study.device, cache=study.cache, progress=progress
+        training, wanted, device=choose_device(study.device), cache=study.cache, progress=progress
     )
     alive = {index: network for index, network in enumerate(networks) if network}
     risks = np.array(
@@ -173,7 +209,9 @@ def _fit(
         if np.isfinite(own).all() and all(p.isfinite().all() for p in network.parameters()):
             scores[index] = c_index(*outcomes, own) if validation else None
             point, repeat = divmod(index, len(repeats))
-            save_weights(staging / STATE / stage / f"{outer}-{point}/{inner}-{repeat}", network)
+            save_weights(
+                staging / STATE / f"{name}{_FITS}/{outer}-{point}/{inner}-{repeat}", network
+            )
     points = np.arange(len(wanted)).reshape(-1, len(repeats)).tolist()
     by_point = [[scores[i] for i in own] if scores.keys() >= set(own) else None for own in points]
     return Result(values={"scores": by_point})

@@ -1,8 +1,9 @@
 """A patient's risk, and what each tile had to do with it, over draws that cover every tile."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,8 +16,11 @@ from carmil.layout import tiles_at_once
 from carmil.mil.base import masked_mean
 from carmil.network import CARMIL
 from wsi_core import TileBag
+from wsi_core.models import ShrinkingBatches
 
 Values = NDArray[np.float64]
+Draws = list[list[Rows]]
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +38,13 @@ def predict(
     networks: Sequence[CARMIL], bags: Sequence[TileBag], *, shuffled: bool = False
 ) -> Values:
     """Each network's risk. `bags` are one patient's slides; the networks are in evaluation mode."""
-    risks = [
-        torch.stack([net(batch.features, batch.layouts, batch.mask).risk for net in networks])
-        for _, batch in _batches(networks[0], bags, shuffled)
-    ]
+
+    def risks_of(_: Draws, batch: BagBatch) -> Tensor:
+        return torch.stack(
+            [net(batch.features, batch.layouts, batch.mask).risk for net in networks]
+        )
+
+    risks = list(_over_draws(risks_of, networks[0], bags, shuffled))
     return torch.cat(risks, dim=1).double().mean(1).cpu().numpy()
 
 
@@ -48,8 +55,13 @@ def explain(
     starts = np.cumsum([0, *map(len, bags)])
     attention, contributions, counts = np.zeros((3, starts[-1]))
     risks = []
-    for draws, batch in _batches(networks[0], bags):
-        outputs = [_explain_batch(network, batch) for network in networks]
+
+    def explained(
+        draws: Draws, batch: BagBatch
+    ) -> tuple[Draws, list[tuple[Values, Values, Values]]]:
+        return draws, [_explain_batch(network, batch) for network in networks]
+
+    for draws, outputs in _over_draws(explained, networks[0], bags):
         risks.append(np.stack([output[0] for output in outputs]))
         rows = np.array([np.concatenate(list(map(np.add, draw, starts))) for draw in draws])
         np.add.at(counts, rows, len(networks))
@@ -91,21 +103,29 @@ def _array(values: Tensor) -> Values:
     return values.detach().double().cpu().numpy()
 
 
-def _batches(
-    network: CARMIL, bags: Sequence[TileBag], shuffled: bool = False
-) -> Iterator[tuple[list[list[Rows]], BagBatch]]:
-    """Draws, which are all of one size, with the batch that they make."""
+def _over_draws(
+    work: Callable[[Draws, BagBatch], Value],
+    network: CARMIL,
+    bags: Sequence[TileBag],
+    shuffled: bool = False,
+) -> Iterator[Value]:
+    """`work` on batches of draws, which are all of one size."""
     settings, device = network.settings, next(network.parameters()).device
-    grids = [bag.grid for bag in bags]
-    size = sum(min(settings.tiles, len(bag)) for bag in bags)
-    numbered = enumerate(covering_rows(grids, settings.tiles, settings.sampling))
-    while some := list(islice(numbered, max(1, tiles_at_once(device) // size))):
-        drawn = []
-        for number, rows in some:
-            layout = layout_of(grids, rows, settings.sampling)
-            parts = [bag.features[taken] for bag, taken in zip(bags, rows, strict=True)]
-            features = torch.from_numpy(np.concatenate(parts)).to(device)
-            drawn.append(
-                DrawnBag(features, replace(layout, shuffle_seed=number) if shuffled else layout)
-            )
-        yield [rows for _, rows in some], collate_bags(drawn)
+    grids, shrinking = [bag.grid for bag in bags], ShrinkingBatches()
+    draws = list(covering_rows(grids, settings.tiles, settings.sampling))
+    step = max(1, tiles_at_once(device) // sum(map(len, draws[0])))
+
+    def drawn(number: int) -> DrawnBag:
+        layout = layout_of(grids, draws[number], settings.sampling)
+        parts = [bag.features[taken] for bag, taken in zip(bags, draws[number], strict=True)]
+        features = torch.from_numpy(np.concatenate(parts)).to(device)
+        return DrawnBag(features, replace(layout, shuffle_seed=number) if shuffled else layout)
+
+    def run(numbers: range, part: slice) -> Value:
+        return work(
+            [draws[n] for n in numbers[part]], collate_bags(list(map(drawn, numbers[part])))
+        )
+
+    for start in range(0, len(draws), step):
+        numbers = range(start, min(start + step, len(draws)))
+        yield from shrinking(partial(run, numbers), len(numbers))

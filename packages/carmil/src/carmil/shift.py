@@ -1,39 +1,27 @@
 """Whether new patients' features look like those that a model was trained on."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from wsi_core import TileBag, reading_order
+from wsi_core import TileBag
 
 UNUSUAL = 3.0
 """Standard deviations of the training patients."""
 _SMALLEST_SHIFT = 0.3
 _SUMMARY_TILES = 4096
-_DIGEST_TILES = 64
-
-
-def _spread_rows(bag: TileBag, most: int) -> NDArray[np.intp]:
-    return reading_order(bag.grid.positions)[:: math.ceil(len(bag) / most)]
 
 
 def summarise(bags: Sequence[TileBag]) -> list[float]:
     """The mean and the standard deviation of each feature over a patient's tiles."""
-    tiles = np.concatenate([bag.features[_spread_rows(bag, _SUMMARY_TILES)] for bag in bags])
+    tiles = np.concatenate([bag.spread_features(_SUMMARY_TILES) for bag in bags])
     return np.concatenate(
         [tiles.mean(axis=0, dtype=float), tiles.std(axis=0, dtype=float)]
     ).tolist()
-
-
-def digest(bag: TileBag) -> str:
-    """Recognises a slide's features under any name."""
-    tiles = bag.features[_spread_rows(bag, _DIGEST_TILES)].astype(np.float32)
-    return hashlib.sha256(tiles.tobytes()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)

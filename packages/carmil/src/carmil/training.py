@@ -12,7 +12,7 @@ from carmil.losses import cox_loss
 from carmil.network import CARMIL
 from carmil.settings import SurvivalSettings
 from wsi_core import Progress, no_progress
-from wsi_core.models import fast_products, seeded
+from wsi_core.models import fast_products, needing_memory, seeded
 
 
 @dataclass(eq=False)
@@ -69,7 +69,7 @@ def fit_together(
     fitted: list[CARMIL | None] = [None] * len(wanted)
     epochs, steps = max(s.epochs for s in wanted), max(1, len(patients) // first.batch_size)
     rng = np.random.default_rng(first.seed)
-    with seeded(first.seed), fast_products(device):
+    with seeded(first.seed), fast_products(device), needing_memory("tiles or batch_size"):
         for epoch in range(1, epochs + 1):
             for step, indices in enumerate(np.array_split(rng.permutation(len(patients)), steps)):
                 batch = collate_bags([dataset.draw(index, rng) for index in indices])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from wsi_core import TileGrid
-from wsi_core.models import mixed_precision
+from wsi_core.models import ShrinkingBatches, mixed_precision
 from wsi_tiling import Slide, read_tiles
 from wsi_tiling.encoders import to_images
 from wsi_tiling.encoders.tissue_classifier import MARGIN_PX, STRIDE_PX, TissueClassifier
@@ -41,22 +41,23 @@ class GateTrial:
 class Gate:
     def __init__(self, network: TissueClassifier, threshold: float) -> None:
         self.network, self.threshold = network.eval(), threshold
-        self._fast = network.for_inference()
+        self._fast, self._batches = network.for_inference(), ShrinkingBatches()
         self.device = next(network.parameters()).device
 
     def scores(self, pixels: NDArray[np.uint8]) -> Tensor:
         """Logits (b, h, w) every 32 µm, for pictures that have a margin."""
         with torch.inference_mode(), mixed_precision(self.device):
-            logits = self._fast(to_images(pixels, self.device)).float()
+            parts = self._batches(
+                lambda rows: self._fast(to_images(pixels[rows], self.device)), len(pixels)
+            )
+        logits = torch.cat(parts).float()
         margin = MARGIN_PX // STRIDE_PX
         return logits[:, 0, margin:-margin, margin:-margin].cpu()
 
     def flagged_points(
         self, slide: Slide, grid: TileGrid, workers: int | None = None
     ) -> Iterator[NDArray[np.float64]]:
-        """Level-0 places (n, 2) on the tiles of `grid`. Where it cannot see, it flags every
-        tile.
-        """
+        """Level-0 places (n, 2). Where it cannot see, it flags every tile of `grid`."""
         assert grid.coords is not None and grid.span_px and grid.slide_mpp
         across = max(1, round(_BLOCK_UM / (grid.span_px * grid.slide_mpp)))
         corners, block_of = np.unique(
@@ -81,7 +82,7 @@ class Gate:
             unseen[rows] = False
             index, y, x = np.nonzero(self.scores(pixels).numpy() >= self.threshold)
             yield coords[rows[index]] + (np.column_stack([x, y]) + 0.5) * span / cells
-        yield grid.coords[unseen[block_of.ravel()]] + grid.span_px / 2
+        yield grid.coords[unseen[block_of.ravel()]] + np.full(2, grid.span_px / 2)
 
     def flagged_rows(
         self, slide: Slide, grid: TileGrid, workers: int | None = None

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
+import shapely
 from shapely.geometry.base import BaseGeometry
 
+from gcunet.label_scheme import Labels
+from gcunet.labels import CANDIDATE
 from wsi_tiling import Outline
 from wsi_tiling.masks import repair
 
@@ -17,6 +21,24 @@ LYMPH_NODE_UM = 1500
 # A tumour's outline that follows the tissue's own edge is no border with other tissue.
 _EDGE_UM = 100
 Row = Mapping[str, Any]
+
+
+def without_overlaps(labels: Labels, classes: Sequence[str]) -> list[Outline]:
+    """Each piece of area counts once. A candidate that a graded outline mostly covers is gone."""
+    tree, objects = shapely.STRtree([outline.geometry for outline in labels.objects]), []
+    for index, outline in enumerate(labels.objects):
+        earlier = [
+            tree.geometries[other]
+            for other in tree.query(outline.geometry, "overlaps")
+            if other < index and labels.objects[other].label == outline.label
+        ]
+        own = outline.geometry.intersection(
+            labels.regions.regions[classes.index(outline.label or "")]
+        )
+        own = repair(repair(own).difference(shapely.union_all(earlier)))
+        if own.area > outline.geometry.area * (0.5 if outline.label == CANDIDATE or earlier else 0):
+            objects.append(replace(outline, geometry=own))
+    return objects
 
 
 def describe_object(outline: Outline, mpp: float) -> dict[str, Any]:
@@ -38,9 +60,7 @@ def describe_object(outline: Outline, mpp: float) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class TumourZones:
-    """The margin reaches `margin_um` to each side of the border. Geometries are in level-0
-    pixels.
-    """
+    """The margin reaches `margin_um` to each side of the border. Shapes are in level-0 px."""
 
     tumour: BaseGeometry
     tissue: BaseGeometry
@@ -82,19 +102,24 @@ def densities(
 ) -> dict[str, Any]:
     """Pooled by area, over slides that have `tissue_mm2`, `objects` and perhaps `zones_mm2`.
 
-    With no slide or no area, a figure is missing, never zero.
+    One that lists its `classes` counts for those alone. With no slide or no area, a figure is
+    missing, never zero.
     """
     figures: dict[str, Any] = {}
-    for zone in (None, *ZONES * with_zones):
-        known = [own for own in slides if zone is None or own.get("zones_mm2")]
+    for zone, name in product((None, *ZONES * with_zones), (None, *classes)):
+        known = [
+            own
+            for own in slides
+            if (zone is None or own.get("zones_mm2"))
+            and name in (None, *own.get("classes", classes))
+        ]
         tissue = sum(own["zones_mm2"][zone] if zone else own["tissue_mm2"] for own in known)
-        objects = [o for own in known for o in own["objects"] if zone in (None, o.get("zone"))]
-        if zone:
-            figures[f"tissue_mm2_{zone}"] = round(tissue, 6) if known else None
-        for name in (None, *classes):
-            areas = [found["area_mm2"] for found in objects if name in (None, found["class"])]
-            suffix = "".join(f"_{part}" for part in (name, zone) if part)
-            figures[f"count{suffix}"] = len(areas) if known else None
-            figures[f"area_mm2{suffix}"] = round(sum(areas, 0.0), 6) if known else None
-            figures[f"per_mm2{suffix}"] = round(len(areas) / tissue, 6) if tissue else None
+        objects = (o for own in known for o in own["objects"] if zone in (None, o.get("zone")))
+        areas = [found["area_mm2"] for found in objects if name in (None, found["class"])]
+        suffix = "".join(f"_{part}" for part in (name, zone) if part)
+        if zone and not name:
+            figures[f"tissue_mm2{suffix}"] = round(tissue, 6) if known else None
+        figures[f"count{suffix}"] = len(areas) if known else None
+        figures[f"area_mm2{suffix}"] = round(sum(areas, 0.0), 6) if known else None
+        figures[f"per_mm2{suffix}"] = round(len(areas) / tissue, 6) if tissue else None
     return figures

@@ -1,12 +1,15 @@
 """A trained network with everything that it needs to be applied, and its folder."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import ClassVar, Literal, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from gcunet.context_features import ContextFeatures
 from gcunet.examples import read_surroundings
@@ -17,7 +20,14 @@ from gcunet.objects import is_foreground
 from gcunet.segmentation import ObjectRules, TileMaps
 from gcunet.settings import TlsSettings
 from wsi_core import EncoderIdentity, InputError, TileGrid
-from wsi_core.models import ModelConfig, choose_device, load_weights, mixed_precision, save_weights
+from wsi_core.models import (
+    ModelConfig,
+    ShrinkingBatches,
+    choose_device,
+    load_weights,
+    mixed_precision,
+    save_weights,
+)
 from wsi_tiling import Slide, read_tiles, tile_box
 from wsi_tiling.encoders import Encoder, load_encoder, to_images
 from wsi_tiling.encoders.tissue_classifier import TissueClassifier
@@ -61,7 +71,7 @@ class TlsModel:
         self.mpp = config.settings.mpp
         self.tile_px = config.settings.tile_px
         self.rules = ObjectRules(min_area_um2=config.min_area_um2)
-        self.gate = gate
+        self.gate, self._batches = gate, ShrinkingBatches()
         self.uses_gate = bool(gate and config.gate and config.gate.is_passed)
 
     def with_gate(self, gate: Gate, trial: GateTrial) -> Self:
@@ -131,7 +141,6 @@ class TlsModel:
         if features:
             rows, contexts = features.contexts(self.network, rows)
         margin, chosen = settings.margin_px, grid.take(rows)
-        core = slice(margin, margin + self.tile_px)
         batch_size = max(2, _BATCH_PIXELS[self.device.type] // settings.input_px**2)
         for taken, pixels in read_tiles(
             slide,
@@ -146,7 +155,16 @@ class TlsModel:
                 boxes = (tile_box(chosen, row, margin) for row in taken)
                 around = [read_surroundings(slide, box, settings.input_px) for box in boxes]
                 context = to_images(np.stack(around), self.device)
-            with torch.inference_mode(), mixed_precision(self.device):
-                logits = self.network(to_images(pixels, self.device), context)
-                maps = logits[..., core, core].float().softmax(1).cpu().numpy()
-            yield from zip(rows[taken].tolist(), maps, strict=True)
+            maps = self._batches(partial(self._chances, pixels, context), len(pixels))
+            yield from zip(rows[taken].tolist(), chain(*maps), strict=True)
+
+    def _chances(
+        self, pixels: NDArray[np.uint8], context: Tensor | None, rows: slice
+    ) -> NDArray[np.float32]:
+        margin = self.config.settings.margin_px
+        core = slice(margin, margin + self.tile_px)
+        with torch.inference_mode(), mixed_precision(self.device):
+            logits = self.network(
+                to_images(pixels[rows], self.device), None if context is None else context[rows]
+            )
+            return logits[..., core, core].float().softmax(1).cpu().numpy()

@@ -10,6 +10,7 @@ from wsi_core.models import choose_device
 from wsi_tiling import Slide, read_tiles
 from wsi_tiling.encoders import tissue_classifier, to_images
 from wsi_tiling.encoders.histo_tiny import CLASSES
+from wsi_tiling.slide import MAX_DAMAGED_SHARE
 
 # The smoothing and the enlargement each reach one cell further than the network.
 _MARGIN_CELLS = tissue_classifier.MARGIN_PX // tissue_classifier.STRIDE_PX + 2
@@ -32,8 +33,10 @@ class Screen:
     def probabilities(self, slide: Slide, grid: TileGrid, workers: int | None = None) -> TileMaps:
         lympho, margin = CLASSES.index("lympho"), _MARGIN_CELLS * _UPSAMPLING
         margin_px = _MARGIN_CELLS * tissue_classifier.STRIDE_PX
+        # One damaged block of the file can lie in four of these large tiles.
+        tolerated = max(int(MAX_DAMAGED_SHARE * len(grid)), min(4, len(grid) // 4))
         for rows, pixels in read_tiles(
-            slide, grid, batch_size=1, workers=workers, margin_px=margin_px
+            slide, grid, batch_size=1, workers=workers, margin_px=margin_px, most_damaged=tolerated
         ):
             with torch.inference_mode():
                 chance = self.network(to_images(pixels, self.device)).softmax(1)

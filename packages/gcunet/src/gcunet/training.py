@@ -3,24 +3,25 @@
 import copy
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gcunet.examples import Batch, TileSampler, confusion_pixels
 from gcunet.metrics import score
 from gcunet.model import TlsConfig, TlsModel
-from gcunet.networks.base import SegmentationNetwork
+from gcunet.networks.base import UNLABELLED, SegmentationNetwork
 from gcunet.networks.registry import network_builder
 from gcunet.sampling import LabelledSlide
 from gcunet.settings import TlsSettings
 from gcunet.starting_weights import prime_context, starting_network
+from gcunet.team import Team
 from gcunet.training_state import Checkpoint, TrainingState
 from wsi_core import InputError, Progress, no_progress
-from wsi_core.models import choose_device, mixed_precision, seeded
+from wsi_core.models import mixed_precision, needing_memory, seeded
 from wsi_tiling.encoders import Pace, to_images
 from wsi_tiling.encoders.augment import jitter_stain
 from wsi_tiling.masks import polygons_of
@@ -41,6 +42,7 @@ def train_model(
     start_from: TlsModel | None = None,
     state_file: Path | None = None,
     device: str | torch.device = "auto",
+    team: Team | None = None,
     workers: int | None = None,
     progress: Progress = no_progress,
     pace: Pace | None = None,
@@ -48,24 +50,30 @@ def train_model(
     """The model at its best checkpoint on `validation`, and every checkpoint's figures.
 
     With `state_file`, a training that was stopped goes on from its last save, to the same end.
-    Each step depends on the seed and its number alone.
+    Each step depends on the seed and its number alone. A `team` shares out each batch.
     """
-    device, pace = choose_device(device), pace or Pace()
+    team, pace = team or Team(device, is_joined=False), pace or Pace()
+    device = team.device
+    if settings.batch_size < team.size:
+        cause = f"{settings.batch_size} tiles cannot be shared by {team.size} processes"
+        raise InputError("batch_size", cause, "Raise it, or start fewer processes.")
     config = _describe(training, validation, classes, settings, start_from)
     sampler = TileSampler(training, settings, config.context_kind)
     held_out = _validation_batches(TileSampler(validation, settings, config.context_kind), settings)
 
     def prepare(step: int) -> Batch:
         rng = np.random.default_rng([settings.seed, step])
-        return sampler.batch(sampler.draw(settings.batch_size, rng), rng)
+        tiles = sampler.draw(settings.batch_size, rng)[team.rank :: team.size]
+        return sampler.batch(tiles, rng.spawn(team.rank)[-1] if team.rank else rng)
 
-    with seeded(settings.seed):
+    with seeded(settings.seed), needing_memory("batch_size"):
         network = starting_network(config, start_from).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         state = TrainingState(network, make_optimiser(network, settings))
         if state_file and state_file.is_file():
             state.load(state_file)
         elif config.encoder and not start_from:
             prime_context(network, sampler, settings)
+        learner = team.averaging(Learner(network, settings))
         checks = {math.ceil(settings.steps * (i + 1) / _CHECKS) for i in range(_CHECKS)}
         steps = range(state.step + 1, settings.steps + 1)
         # On a CPU the network needs the cores, and one reader keeps ahead of it.
@@ -75,12 +83,12 @@ def train_model(
             steps, read_ahead(prepare, steps, readers, 2 * readers), strict=True
         ):
             pace.waiting_seconds += time.perf_counter() - asked_at
-            torch.manual_seed(settings.seed * settings.steps + state.step)
+            torch.manual_seed((settings.seed * settings.steps + state.step) * team.size + team.rank)
             for group in state.optimiser.param_groups:
                 group["lr"] = settings.learning_rate * _rate_share(
                     (state.step - 1) / settings.steps
                 )
-            loss = batch_loss(network.train(), batch, settings, device)
+            loss = team_loss(learner.train(), batch, team)
             state.optimiser.zero_grad()
             loss.backward()
             state.optimiser.step()
@@ -89,8 +97,10 @@ def train_model(
             pace.seconds += time.perf_counter() - asked_at
             if state.step in checks:
                 _check(state, _validate(network.eval(), held_out, classes, device))
-            if state_file and (
-                state.step in checks or time.perf_counter() > saved_at + _SAVE_EVERY_S
+            if (
+                state_file
+                and not team.rank
+                and (state.step in checks or time.perf_counter() > saved_at + _SAVE_EVERY_S)
             ):
                 state.save(state_file)
                 saved_at = time.perf_counter()
@@ -175,14 +185,30 @@ def _inputs(
     return images, context[0] if context else None
 
 
-def batch_loss(
-    network: SegmentationNetwork, batch: Batch, settings: TlsSettings, device: torch.device
-) -> Tensor:
-    images, context = _inputs(network, batch, device, settings.stain_jitter)
-    if batch.part is not None and context is not None:
-        context = context * (torch.rand(len(images), 1) >= settings.context_dropout).to(device)
-    with mixed_precision(device):
-        return network.loss(images, context, torch.from_numpy(batch.labels).to(device).long())
+class Learner(nn.Module):
+    """From a batch to its loss, as the one call that data-parallel training needs."""
+
+    def __init__(self, network: SegmentationNetwork, settings: TlsSettings) -> None:
+        super().__init__()
+        self.network, self.settings = network, settings
+
+    def forward(self, fetch: Callable[[], Batch]) -> Tensor:
+        """The batch comes in a function, so that no wrapper moves its graph to a GPU."""
+        batch, device = fetch(), next(self.parameters()).device
+        images, context = _inputs(self.network, batch, device, self.settings.stain_jitter)
+        if batch.part is not None and context is not None:
+            context = context * (torch.rand(len(images), 1) >= self.settings.context_dropout).to(
+                device
+            )
+        with mixed_precision(device):
+            return self.network.loss(
+                images, context, torch.from_numpy(batch.labels).to(device).long()
+            )
+
+
+def team_loss(learner: nn.Module, batch: Batch, team: Team) -> Tensor:
+    """Its gradient, averaged over the team, is that of the joined batch."""
+    return learner(lambda: batch) * team.weight(int((batch.labels != UNLABELLED).sum()))
 
 
 def _validation_batches(sampler: TileSampler, settings: TlsSettings) -> list[Batch]:

@@ -3,8 +3,8 @@
 from wsi_cohort.folds import Folds, make_folds, patient_folds, read_folds
 from wsi_cohort.identifiers import patient_key, unrepresentative_slides
 from wsi_cohort.outcomes.reader import OutcomeColumns, Outcomes, read_outcomes
-from wsi_cohort.run_folder import Result, RunFolder, fingerprint
-from wsi_cohort.runner import Item, run_items
+from wsi_cohort.run_folder import Result, RunFolder, Shard, fingerprint
+from wsi_cohort.runner import Item, ShardDone, run_items
 from wsi_cohort.scored import ScoredCohort, read_scores
 from wsi_cohort.slide_table import SlideEntry, Sources, find_slides, unify_patients
 from wsi_cohort.splits import split_patients
@@ -26,6 +26,8 @@ __all__ = [
     "Result",
     "RunFolder",
     "ScoredCohort",
+    "Shard",
+    "ShardDone",
     "SlideEntry",
     "Sources",
     "analyse",

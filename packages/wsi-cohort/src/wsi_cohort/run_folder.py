@@ -1,5 +1,6 @@
 """An output folder that knows what is in it, so that a rerun resumes and nothing is lost."""
 
+import filecmp
 import hashlib
 import itertools
 import logging
@@ -7,6 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -27,6 +29,8 @@ _RESULT_NAMES = (
     *("*.h5", "*.geojson", "config.json", "report.html"),
     *("slides.csv", "patients.csv", "objects.csv", "predictions.csv", "splits.csv"),
 )
+# Shards that start together each hold the folder for a moment.
+_SHARD_START_S = 60
 _HASHED_INPUT_BYTES = 4 * 2**20
 
 
@@ -89,6 +93,14 @@ def fingerprint(*inputs: object) -> str:
     return hashlib.sha256(to_json([describe(value) for value in inputs])).hexdigest()
 
 
+@dataclass(frozen=True)
+class Shard:
+    """One of `count` runs that share a folder and its items. `index` counts from 0."""
+
+    index: int
+    count: int
+
+
 class RunFolder:
     """Holds the results of one command with one set of settings. Use it in a `with` block.
 
@@ -104,13 +116,16 @@ class RunFolder:
         settings: Mapping[str, Any],
         *,
         overwrite: bool = False,
+        shard: Shard | None = None,
         is_users: Callable[[Path], bool] = lambda _: False,
     ) -> None:
         self.path, self._is_users = Path(path), is_users
         self._state = self.path / STATE
         self._settings = to_jsonable_python({"command": command, **settings})
         self._overwrite = overwrite
-        self._lock = FileLock(self._state / "lock")
+        self.shard, own = shard, f"shard-{shard.index}-{shard.count}" if shard else ""
+        self._lock, self._staging = FileLock(self._state / "lock"), self._state / "staging" / own
+        self._shard_lock = FileLock(self._state / f"{own}.lock") if shard else None
         self.set_aside: list[Path] = []
         """Where files that were in the way have gone."""
 
@@ -121,7 +136,7 @@ class RunFolder:
                 raise InputError(self.path, cause, "Choose a new folder with -o.")
         try:
             self._state.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(timeout=0)
+            self._lock.acquire(timeout=_SHARD_START_S if self.shard else 0)
         except Timeout:
             _log.warning("Waiting for another run to finish writing to %s", self.path)
             self._lock.acquire()
@@ -129,20 +144,41 @@ class RunFolder:
             cause = f"it cannot be written to ({error.strerror})"
             raise InputError(self.path, cause, "Choose another folder with -o.") from error
         try:
+            if not self.shard:
+                self._wait_for_shards()
             self._adopt_settings()
+            if self._shard_lock:
+                self._shard_lock.acquire()
+                self._lock.release()
         except BaseException:
             self._lock.release()
             raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        shutil.rmtree(self._state / "staging", ignore_errors=True)
-        self._lock.release()
+        for path in self.set_aside:
+            _log.warning("A file that this run would have replaced is kept as %s", path)
+        shutil.rmtree(self._staging, ignore_errors=True)
+        (self._shard_lock or self._lock).release()
+
+    def _wait_for_shards(self) -> None:
+        for lock in map(FileLock, self._state.glob("shard-*.lock")):
+            try:
+                lock.acquire(timeout=0)
+            except Timeout:
+                _log.warning("Waiting for a shard to finish writing to %s", self.path)
+                lock.acquire()
+            lock.release()
+
+    def turn(self) -> FileLock:
+        """A lock that shards hold for work that they do not divide."""
+        return FileLock(self._state / "turn.lock")
 
     def _adopt_settings(self) -> None:
         earlier = _stored_settings(self.path)
         changed = [k for k in self._settings | earlier if earlier.get(k) != self._settings.get(k)]
         if changed:
+            self._wait_for_shards()
             records = {
                 path: _read(path)
                 for path in self._state.glob("records/*/*.json")
@@ -187,8 +223,11 @@ class RunFolder:
 
     def new_staging(self) -> Path:
         """An empty private folder, laid out like this one, for an item's files."""
-        (self._state / "staging").mkdir(exist_ok=True)
-        return Path(tempfile.mkdtemp(dir=self._state / "staging"))
+        return Path(tempfile.mkdtemp(dir=self.staging_root()))
+
+    def staging_root(self) -> Path:
+        self._staging.mkdir(parents=True, exist_ok=True)
+        return self._staging.resolve()
 
     def commit(
         self,
@@ -212,7 +251,7 @@ class RunFolder:
             self._shelve(record_path)
         else:
             # Another slide of the same name may not cost the first one its result.
-            is_namesake = earlier.origin not in ("", origin) and Path(earlier.origin).exists()
+            is_namesake = earlier.origin not in ("", origin) and _is_another(earlier.origin, origin)
             ours = {} if is_namesake else earlier.files
             made = (
                 [] if result.status == "failed" else [p for p in staging.rglob("*") if p.is_file()]
@@ -234,9 +273,9 @@ class RunFolder:
             atomic_write(record_path, record.model_dump_json())
         shutil.rmtree(staging)
 
-    def discard(self, stage: str) -> None:
-        """Delete a stage's results, once a later stage has taken what it needs from them."""
-        self._delete(list(self._state.glob(f"records/{stage}/*.json")))
+    def discard(self, stage: str, keys: Iterable[str]) -> None:
+        """Delete these results, once a later stage has taken what it needs from them."""
+        self._delete(self._record_path(stage, key) for key in keys)
 
     def _delete(self, record_paths: Iterable[Path]) -> None:
         for path in record_paths:
@@ -300,6 +339,13 @@ class RunFolder:
         path.rename(place)
         self.set_aside.append(place)
         return place
+
+
+def _is_another(earlier: str, origin: str) -> bool:
+    """A file that has moved, or a copy of it, is the same one."""
+    if not Path(earlier).exists():
+        return False
+    return not (Path(origin).is_file() and filecmp.cmp(earlier, origin))
 
 
 def _stored_settings(folder: Path) -> dict[str, Any]:

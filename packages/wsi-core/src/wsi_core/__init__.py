@@ -8,7 +8,7 @@ from wsi_core.formats.native import write_bag
 from wsi_core.formats.registry import BAG_SUFFIXES, read_bag
 from wsi_core.formats.rows import read_rows
 from wsi_core.grid import TileGrid, reading_order
-from wsi_core.progress import Progress, no_progress
+from wsi_core.progress import Progress, no_progress, still_alive, worker_progress
 
 __all__ = [
     "BAG_SUFFIXES",
@@ -25,5 +25,7 @@ __all__ = [
     "read_bag",
     "read_rows",
     "reading_order",
+    "still_alive",
+    "worker_progress",
     "write_bag",
 ]

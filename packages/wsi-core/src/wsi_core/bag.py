@@ -1,12 +1,14 @@
 """A slide as the features of its tiles."""
 
+import hashlib
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_core.grid import TileGrid
+from wsi_core.grid import TileGrid, reading_order
 
 
 @dataclass(frozen=True)
@@ -43,3 +45,13 @@ class TileBag:
 
     def take(self, rows: NDArray[np.intp]) -> Self:
         return replace(self, features=self.features[rows], grid=self.grid.take(rows))
+
+    def spread_features(self, most: int) -> NDArray[np.float32]:
+        """Of up to `most` tiles from all over the slide, whatever the order of the rows."""
+        return self.features[reading_order(self.grid.positions)[:: math.ceil(len(self) / most)]]
+
+    def digest(self) -> str:
+        """Recognises a slide's features under any name."""
+        return hashlib.sha256(self.spread_features(64).astype(np.float32).tobytes()).hexdigest()[
+            :16
+        ]

@@ -3,11 +3,11 @@
 import hashlib
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeVar
 
 import safetensors.torch
 import torch
@@ -21,6 +21,7 @@ from wsi_core.errors import InputError
 FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "weights.safetensors"
+Value = TypeVar("Value")
 _GENERATOR = threading.RLock()
 
 
@@ -53,6 +54,40 @@ def fast_products(device: torch.device) -> Iterator[None]:
         yield
     finally:
         torch.set_float32_matmul_precision(before)
+
+
+@contextmanager
+def needing_memory(settings: str) -> Iterator[None]:
+    """For work in which a smaller batch would change the result: say what to lower."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        remedy = f"Lower {settings} in the --config file, or use a larger GPU."
+        raise InputError("training", "the GPU ran out of memory", remedy) from error
+
+
+class ShrinkingBatches:
+    """Runs a function over rows, and halves its batches for good when a GPU runs out of memory."""
+
+    def __init__(self) -> None:
+        self.limit: int | None = None
+
+    def __call__(self, function: Callable[[slice], Value], rows: int) -> list[Value]:
+        """The function's values on consecutive slices of the rows."""
+        values, start = [], 0
+        while start < rows:
+            size = min(rows - start, self.limit or rows)
+            try:
+                values.append(function(slice(start, start + size)))
+                start += size
+            except torch.OutOfMemoryError as error:
+                if size == 1:
+                    remedy = "Free it of other jobs, or use --device cpu."
+                    raise InputError(
+                        "the GPU", "it has no memory for a batch of one", remedy
+                    ) from error
+                self.limit = size // 2
+        return values
 
 
 @contextmanager

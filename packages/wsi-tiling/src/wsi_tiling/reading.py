@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from wsi_core import TileGrid
+from wsi_core import TileGrid, still_alive
 from wsi_tiling.levels import Blocks, read_box
 from wsi_tiling.readers.base import Level, Pixels
 from wsi_tiling.slide import MAX_DAMAGED_SHARE, Slide, available_cpus
@@ -68,6 +68,7 @@ def read_tiles(
         lost += min(batch_size, len(grid) - start) - len(rows)
         if lost > (MAX_DAMAGED_SHARE * len(grid) if most_damaged is None else most_damaged):
             raise slide.damage(f"at least {lost} of its {len(grid)} tiles cannot be decoded")
+        still_alive()
         if len(rows):
             yield rows, pixels
 

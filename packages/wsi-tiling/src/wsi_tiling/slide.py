@@ -1,6 +1,8 @@
 """A slide: its scale, its bounds, and any region of it at any size."""
 
+import math
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +15,8 @@ from wsi_tiling.scale import MAX_GIVEN_MPP, PLAUSIBLE_MPP, Scale, decide_scale
 
 # Odd image sizes give factors such as 4.0003, which must still serve a request for 4.
 _LEVEL_TOLERANCE = 1.02
+# Ours, for a worker's share; then SLURM's, PBS's, LSF's and SGE's.
+_CPU_VARIABLES = ("WSI_CPUS", "SLURM_CPUS_PER_TASK", "NCPUS", "LSB_DJOB_NUMPROC", "NSLOTS")
 MAX_DAMAGED_SHARE = 0.1
 """A slide fails if more of it than this cannot be decoded."""
 
@@ -110,7 +114,12 @@ def open_slide(
 
 
 def available_cpus() -> int:
-    """The CPUs that this process may use, which on a cluster is fewer than the machine has."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The CPUs that this process was given, which on a cluster is fewer than the machine has."""
+    counts = [
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    ]
+    counts += [int(stated) for name in _CPU_VARIABLES if (stated := os.getenv(name, "")).isdigit()]
+    with suppress(OSError, ValueError):  # A container's quota; "max" where there is none.
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        counts.append(math.ceil(quota / period))
+    return max(1, min(counts))

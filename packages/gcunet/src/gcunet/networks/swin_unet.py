@@ -71,4 +71,4 @@ class SwinUNet(SegmentationNetwork):
         theirs = timm.create_model(name, pretrained=True, img_size=self.input_px).state_dict()
         self.encoder.load_state_dict({key: theirs[key] for key in self.encoder.state_dict()})
         for stage, twin in zip(self.stages, self.encoder.layers[2::-1], strict=True):
-            stage.blocks.load_state_dict(twin.blocks.state_dict())
+            stage.get_submodule("blocks").load_state_dict(twin.blocks.state_dict())

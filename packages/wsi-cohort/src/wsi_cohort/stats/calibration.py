@@ -58,9 +58,7 @@ class SurvivalCurve:
         return np.exp(-hazard * np.exp(self.slope * np.asarray(score, float)))
 
     def for_times(self, time: ArrayLike, unit: str | None) -> Self | None:
-        """The curve in another cohort's unit. None if a unit is unstated, and they seem to
-        differ.
-        """
+        """The curve in another cohort's unit; None if an unstated unit seems to differ."""
         if unit and self.unit:
             scale = YEAR[unit] / YEAR[self.unit]
             times = tuple(scale * own for own in self.times)

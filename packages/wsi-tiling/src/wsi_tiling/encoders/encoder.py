@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from wsi_core import EncoderIdentity
-from wsi_core.models import hash_weights
+from wsi_core.models import ShrinkingBatches, hash_weights
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -55,18 +55,24 @@ class Encoder:
     def _normalisation(self) -> Tensor:
         return torch.tensor([self.mean, self.std], device=self.device)[..., None, None]
 
+    @cached_property
+    def _batches(self) -> ShrinkingBatches:
+        return ShrinkingBatches()
+
     def __call__(self, pixels: NDArray[np.uint8]) -> Tensor:
         """uint8 (b, h, w, 3) to features (b, d) on the device. It does not wait for a GPU."""
         device, (mean, std) = self.device, self._normalisation
         on_gpu = device.type == "cuda"
         budget = _CPU_PIXELS_PER_THREAD * torch.get_num_threads()
-        step = len(pixels) if on_gpu else max(1, budget // (pixels.shape[1] * pixels.shape[2]))
+        if not on_gpu:
+            self._batches.limit = max(1, budget // (pixels.shape[1] * pixels.shape[2]))
+
+        def embed(rows: slice) -> Tensor:
+            return self.network(to_images(pixels[rows], device).sub_(mean).div_(std))
+
         # float16 has three more bits than bfloat16, and keeps features close to a CPU's.
         with torch.inference_mode(), torch.autocast("cuda", torch.float16, enabled=on_gpu):
-            parts = (pixels[start : start + step] for start in range(0, len(pixels), step))
-            return torch.cat(
-                [self.network(to_images(part, device).sub_(mean).div_(std)) for part in parts]
-            ).float()
+            return torch.cat(self._batches(embed, len(pixels))).float()
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class TissueClassifier(nn.Module):
         """A quicker copy, with each normalisation folded into its convolution."""
         fast = copy.deepcopy(self).eval()
         layers = list(fast.layers)
-        fused = map(nn.utils.fuse_conv_bn_eval, layers[::3], layers[1::3])  # type: ignore[arg-type]
+        fused = map(nn.utils.fuse_conv_bn_eval, layers[::3], layers[1::3])
         fast.layers = nn.Sequential(
             *(part for pair in zip(fused, layers[2::3], strict=True) for part in pair)
         )

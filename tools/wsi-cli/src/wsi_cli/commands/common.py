@@ -3,15 +3,20 @@
 import functools
 import inspect
 import json
+import signal
 import sys
+import threading
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from wsi_cli import workflows
+from wsi_cli.commands.spreading import Spread, executor_for, parse_shard
+from wsi_cli.workers.local import warm_up
+from wsi_cli.workers.task import STALL_MINUTES
 
 Slides = Annotated[
     list[Path],
@@ -65,6 +70,44 @@ _OUTCOME_OPTIONS = tuple(
         ("where", list[str], "Keep the rows with COLUMN=VALUE; repeat it for more values."),
     )
 )
+_PANEL = "Workers"
+_LOCAL_OPTIONS = (
+    _option(
+        "processes",
+        int | None,
+        None,
+        panel=_PANEL,
+        min=0,
+        help="Worker processes here (default: one a GPU, or one; 0 for none).",
+    ),
+    _option(
+        "stall_minutes",
+        float,
+        STALL_MINUTES,
+        panel=_PANEL,
+        min=0.01,
+        help="Give up on an item after this long with no progress.",
+    ),
+)
+_CLUSTER_OPTIONS = (
+    _option(
+        "scheduler", str | None, None, panel=_PANEL, help="Join the Dask cluster at this address."
+    ),
+    _option(
+        "cluster",
+        Path | None,
+        None,
+        panel=_PANEL,
+        help="Start the batch jobs that this TOML file describes.",
+    ),
+    _option(
+        "shard",
+        str | None,
+        None,
+        panel=_PANEL,
+        help="I/N: do one share, for a job array. Then run once without it.",
+    ),
+)
 _JSON = _option("as_json", bool, False, "--json", help="Print one JSON object on stdout.")
 
 
@@ -87,28 +130,58 @@ def command(function: Callable[..., "workflows.Summary"]) -> Callable[..., None]
     own = dict(inspect.signature(function).parameters)
     takes_run = own.pop("run", None) is not None
     takes_columns = own.pop("columns", None) is not None
+    spread: Spread | None = getattr(function, "spread", None)
+    spreading = (*_LOCAL_OPTIONS, *_CLUSTER_OPTIONS * spread.has_cluster_options) if spread else ()
 
     @functools.wraps(function)
     def wrapper(as_json: bool, **options: Any) -> None:
+        chosen = {option.name: options.pop(option.name) for option in spreading}
+        if spread and not (
+            chosen.get("scheduler") or chosen.get("cluster") or chosen["processes"] == 0
+        ):
+            warm_up(spread.modules)  # Before this process starts on its own imports.
         from wsi_cli.commands import terminal
+        from wsi_cohort import ShardDone
         from wsi_core import InputError
 
+        shard = parse_shard(chosen.pop("shard", None))
         try:
-            # A library's stray print must not end up inside the JSON.
-            with redirect_stdout(sys.stderr), terminal.live_progress() as progress:
-                if takes_run:
-                    common = {option.name: options.pop(option.name) for option in _RUN_OPTIONS}
-                    options["run"] = workflows.Run(progress=progress, **common)
+            with ExitStack() as stack:
+                if threading.current_thread() is threading.main_thread():
+                    # A batch system ends a job with SIGTERM, which must stop its workers too.
+                    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+                    stack.callback(signal.signal, signal.SIGTERM, before)
+                # A library's stray print must not end up inside the JSON.
+                stack.enter_context(redirect_stdout(sys.stderr))
+                progress = stack.enter_context(terminal.live_progress())
                 if takes_columns:
                     options["columns"] = _columns(
                         **{option.name: options.pop(option.name) for option in _OUTCOME_OPTIONS}
                     )
+                if takes_run:
+                    common = {option.name: options.pop(option.name) for option in _RUN_OPTIONS}
+                    executor = executor_for(
+                        spread, common["device"], common["workers"], progress, **chosen
+                    )
+                    options["run"] = workflows.Run(
+                        progress=progress,
+                        executor=stack.enter_context(executor),
+                        shard=shard,
+                        **common,
+                    )
                 summary = function(**options)
+        except ShardDone as done:
+            summary = workflows.Summary.of_shard(done.results)
+        except KeyboardInterrupt:
+            terminal.show_error("stopped. What was finished is kept: run it again to go on.")
+            raise typer.Exit(130) from None
         except (InputError, OSError) as error:
             terminal.show_error(str(error))
             if as_json:
                 print(json.dumps({"error": str(error)}))
             raise typer.Exit(2) from None
+        if summary.is_silent:
+            return
         terminal.show_problems(summary)
         if as_json:
             print(json.dumps(summary.as_json(), indent=2, allow_nan=False))
@@ -120,6 +193,7 @@ def command(function: Callable[..., "workflows.Summary"]) -> Callable[..., None]
         *own.values(),
         *(_OUTCOME_OPTIONS if takes_columns else ()),
         *(_RUN_OPTIONS if takes_run else ()),
+        *spreading,
         _JSON,
     ]
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

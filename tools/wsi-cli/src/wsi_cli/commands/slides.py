@@ -7,6 +7,7 @@ import typer
 
 from wsi_cli import workflows
 from wsi_cli.commands.common import Out, SlideMpp, Slides
+from wsi_cli.commands.spreading import spreads
 
 Mpp = Annotated[float, typer.Option(help="µm per pixel of the tiles.")]
 Masks = Annotated[
@@ -15,11 +16,15 @@ Masks = Annotated[
 Size = Annotated[int, typer.Option(min=16, max=4096, help="A tile's side in pixels.")]
 
 
-def info(slides: Slides, slide_mpp: SlideMpp = None) -> "workflows.Summary":
+@spreads(".inspection", gpus=False, cluster=False)
+def info(
+    slides: Slides, slide_mpp: SlideMpp = None, *, run: "workflows.Run"
+) -> "workflows.Summary":
     """Show each slide's size, its scale and where that came from, and any problem."""
-    return workflows.info(slides, slide_mpp=slide_mpp)
+    return workflows.info(slides, slide_mpp=slide_mpp, run=run)
 
 
+@spreads(".bag_job", gpus=False)
 def tile(
     slides: Slides,
     out: Out,
@@ -36,6 +41,7 @@ def tile(
     )
 
 
+@spreads(".bag_job", "wsi_tiling.encoders")
 def embed(
     slides: Slides,
     out: Out,

@@ -7,6 +7,7 @@ import typer
 
 from wsi_cli import workflows
 from wsi_cli.commands.common import AllSlides, Config, Out, SlideMpp, listed
+from wsi_cli.commands.spreading import spreads
 
 if TYPE_CHECKING:
     from wsi_cohort import OutcomeColumns
@@ -47,6 +48,7 @@ _MODELS = (
 )
 
 
+@spreads(".awareness")
 def context_awareness(
     features: Features,
     out: Out = Path("context-awareness"),
@@ -68,6 +70,7 @@ def context_awareness(
     return workflows.context_awareness(**locals())
 
 
+@spreads(".bag_sources")
 def train_survival(
     features: Features,
     out: Out,
@@ -96,6 +99,7 @@ def train_survival(
     return workflows.train_survival(**locals())
 
 
+@spreads(".bag_sources")
 def compare_survival(
     features: Features,
     out: Out,
@@ -121,6 +125,7 @@ def compare_survival(
     return workflows.compare_survival(**locals())
 
 
+@spreads(".patient_job", ".bag_job")
 def predict_survival(
     sources: Annotated[
         list[Path],

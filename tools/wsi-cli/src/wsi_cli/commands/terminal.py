@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from wsi_cli.reports.formatting import display
+from wsi_cli.workers.task import LOGGERS
 from wsi_cli.workflows.summary import Summary
 from wsi_core import Progress
 
@@ -67,10 +68,7 @@ def live_progress() -> Iterator[Progress]:
 
     handler, loggers = (
         _Messages(),
-        [
-            logging.getLogger(name)
-            for name in ("wsi_cli", "wsi_cohort", "wsi_tiling", "carmil", "gcunet")
-        ],
+        [logging.getLogger(name) for name in LOGGERS],
     )
     for logger in loggers:
         logger.setLevel(logging.INFO)

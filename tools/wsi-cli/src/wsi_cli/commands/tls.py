@@ -8,6 +8,7 @@ import typer
 from wsi_cli import workflows
 from wsi_cli.commands.common import AllSlides, Config, Out, SlideMpp, Slides, listed
 from wsi_cli.commands.slides import Masks
+from wsi_cli.commands.spreading import spreads
 
 Annotations = Annotated[
     Path, typer.Option(help="A folder with one outline file for each slide, named after it.")
@@ -35,6 +36,7 @@ def _with_label_map(label: list[str] | None, **options: Any) -> dict[str, Any]:
     return options | {"label_map": {name: target for name, _, target in pairs} or None}
 
 
+@spreads(".bag_job", ".segment_job", "gcunet.model", cluster=False)
 def train_tls(
     slides: Slides,
     out: Out,
@@ -57,6 +59,7 @@ def train_tls(
     return workflows.train_tls(**_with_label_map(**locals()))
 
 
+@spreads(".bag_job", ".tls_fit")
 def compare_tls(
     slides: Slides,
     out: Out,
@@ -92,6 +95,7 @@ def compare_tls(
     return workflows.compare_tls(**_with_label_map(**locals()))
 
 
+@spreads(".segment_job", ".measure_job")
 def segment_tls(
     slides: Slides,
     out: Out,
@@ -142,6 +146,7 @@ def segment_tls(
     return workflows.segment_tls(**_with_label_map(**locals()))
 
 
+@spreads(".tls_scoring", gpus=False, cluster=False)
 def evaluate_tls(
     predictions: Annotated[
         Path, typer.Argument(help="The output folder of segment-tls, or anyone else's outlines.")

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ import graph_metrics
 from wsi_cli.reports.heatmaps import Panel, backdrop, slide_of, write_heatmap
 from wsi_cli.reports.page import Section
 from wsi_cli.workflows import results
-from wsi_cli.workflows.bag_sources import find_bags, survey_bags
+from wsi_cli.workflows.bag_sources import BagHeader, find_bags, survey_bags
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.summary import Summary
 from wsi_cohort import Item, Result, RunFolder, SlideEntry, Sources, fingerprint, run_items
@@ -48,16 +48,16 @@ def context_awareness(
     seed, encoder = run.seed or 0, None
     if model:
         encoder = _Encoder.of(
-            Path(model).resolve(), mil, run.device, features_encoder, features_mpp
+            Path(model).resolve(), mil, run.own_device, features_encoder, features_mpp
         )
 
-    def describe(entry: SlideEntry, bag: TileBag) -> int:
+    def describe(entry: SlideEntry, header: BagHeader) -> int:
         if encoder:
-            encoder.check(entry, bag)
-        return len(bag)
+            encoder.check(entry, header.bag)
+        return header.tiles
 
     entries = find_bags(features, out)
-    survey = survey_bags(entries, describe, run.progress)
+    survey = survey_bags(entries, describe, run)
     drawn = graph_metrics.common_tile_count(survey.described.values(), tiles, k)
     if not drawn:
         cause = f"no slide gives the {k + 2} tiles that {k} neighbours need"
@@ -70,10 +70,20 @@ def context_awareness(
         "probes": probes,
         "model": encoder and encoder.folder,
     }
-    with RunFolder(out, "context-awareness", settings, overwrite=run.overwrite) as folder:
+    with RunFolder(
+        out, "context-awareness", settings, overwrite=run.overwrite, shard=run.shard
+    ) as folder:
         weights = [encoder.weights] if encoder else []
-        items = [Item(e.slide, fingerprint(e.path, drawn, *weights), e) for e in entries]
-        job = _SlideJob(drawn, k, seed, probes, encoder)
+        items = [
+            Item(
+                e.slide,
+                fingerprint(e.path, drawn, *weights),
+                e,
+                size=survey.described.get(e.slide, 0),
+            )
+            for e in entries
+        ]
+        job = _SlideJob(drawn, k, seed, probes, encoder and replace(encoder, device=run.device))
         scored = run_items(
             folder,
             "slides",
@@ -81,6 +91,7 @@ def context_awareness(
             job,
             version="".join(weights),
             executor=run.executor,
+            is_divided=True,
             progress=run.progress,
         )
         controls = _CONTROLS if encoder else {}

@@ -33,13 +33,18 @@ class BagJob:
     progress: Progress = no_progress
 
     def run(
-        self, folder: RunFolder, entries: Sequence[SlideEntry], run: Run, stage: str = "slides"
+        self,
+        folder: RunFolder,
+        entries: Sequence[SlideEntry],
+        run: Run,
+        stage: str = "slides",
+        is_divided: bool = True,
     ) -> list[Result]:
         identity = None
         if self.encoder:
             from wsi_tiling.encoders import load_encoder
 
-            identity = load_encoder(self.encoder, run.device).identity
+            identity = load_encoder(self.encoder, run.own_device).identity
         job = replace(self, device=run.device, workers=run.workers, progress=run.item_progress)
         items = [slide_item(entry, identity, self.mpp, self.size) for entry in entries]
         return run_items(
@@ -49,6 +54,7 @@ class BagJob:
             job,
             version=fingerprint(identity),
             executor=run.executor,
+            is_divided=is_divided,
             progress=run.progress,
         )
 
@@ -76,6 +82,7 @@ class BagJob:
                     slide, grid, encoder, workers=self.workers, progress=self.progress, pace=pace
                 )
                 read_mpp, timing = encoder.input_mpp or self.mpp, asdict(pace)
+                timing["on_gpu"] = encoder.device.type == "cuda"
             if len(bag):
                 bag = replace(bag, patient=entry.patient, site=entry.site)
                 write_bag(self.bag_path(staging, entry.slide), bag)

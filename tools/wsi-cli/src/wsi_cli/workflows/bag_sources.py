@@ -3,10 +3,14 @@
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+
+from wsi_cli.workflows.options import Run
 from wsi_cohort import Result, SlideEntry, Sources, find_slides, unify_patients
-from wsi_core import BAG_SUFFIXES, InputError, Progress, TileBag, name_bags, read_bag
+from wsi_cohort.runner import map_safely, worker_lost
+from wsi_core import BAG_SUFFIXES, InputError, TileBag, name_bags, read_bag
 from wsi_tiling import SLIDE_SUFFIXES, name_slides
 
 Description = TypeVar("Description")
@@ -49,28 +53,47 @@ def _name(files: Sequence[Path]) -> dict[Path, str]:
     return bags | {path: slide for path, slide in slides.items() if slide not in covered}
 
 
+class BagHeader(NamedTuple):
+    bag: TileBag
+    """With none of its tiles."""
+    tiles: int
+    digest: str
+
+
+def _read_header(path: Path) -> BagHeader | InputError:
+    try:
+        bag = read_bag(path, need_features=True)
+    except InputError as error:
+        return error
+    return BagHeader(bag.take(np.arange(0)), len(bag), bag.digest())
+
+
 def survey_bags(
     entries: Sequence[SlideEntry],
-    describe: Callable[[SlideEntry, TileBag], Description],
-    progress: Progress,
+    describe: Callable[[SlideEntry, BagHeader], Description],
+    run: Run,
 ) -> Survey[Description]:
     """Open each bag once. One that fails, there or in `describe`, stops no other, unless all do."""
+    headers = {}
+    for index, header in map_safely(_read_header, [entry.path for entry in entries], run.executor):
+        headers[index] = header
+        run.progress("Reading features", len(headers), len(entries))
     found, results, described, errors = [], [], {}, []
-    for done, entry in enumerate(entries, 1):
+    for index, entry in enumerate(entries):
         try:
-            bag = read_bag(entry.path, need_features=True)
+            if not isinstance(header := headers[index], BagHeader):
+                raise header if isinstance(header, InputError) else worker_lost(entry.path)
             entry = replace(
                 entry,
-                stated_patient=entry.stated_patient or bag.patient,
-                stated_site=entry.stated_site or bag.site,
+                stated_patient=entry.stated_patient or header.bag.patient,
+                stated_site=entry.stated_site or header.bag.site,
             )
-            described[entry.slide] = describe(entry, bag)
-            results.append(Result(values={"mpp": bag.grid.slide_mpp, "tiles": len(bag)}))
+            described[entry.slide] = describe(entry, header)
+            results.append(Result(values={"mpp": header.bag.grid.slide_mpp, "tiles": header.tiles}))
         except InputError as error:
             errors.append(error)
             results.append(Result(status="failed", message=str(error)))
         found.append(entry)
-        progress("Reading features", done, len(entries))
     if errors and not described:
         raise errors[0]
     return Survey(unify_patients(found), results, described)

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from wsi_cli.workflows.bag_sources import find_bags_or_slides, is_bag, survey_bags
+from wsi_cli.workflows.options import DEFAULT_RUN
 from wsi_cli.workflows.summary import Summary
 from wsi_cohort import (
     OutcomeColumns,
@@ -15,7 +16,6 @@ from wsi_cohort import (
 )
 from wsi_cohort.scored import unmatched
 from wsi_cohort.stats.methods import outcome_sentences
-from wsi_core import no_progress
 
 _log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def cohort(
     if slides:
         entries = find_bags_or_slides(slides)
         bags = survey_bags(
-            [e for e in entries if is_bag(e.path)], lambda *_: None, no_progress
+            [e for e in entries if is_bag(e.path)], lambda *_: None, DEFAULT_RUN
         ).entries
         entries = [*bags, *(entry for entry in entries if not is_bag(entry.path))]
         unused = unrepresentative_slides([entry.slide for entry in entries])

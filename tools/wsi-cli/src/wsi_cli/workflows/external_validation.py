@@ -126,11 +126,10 @@ def _calibration(analysis: Analysis, outcomes: Outcomes, config: SurvivalConfig)
     found = calibrate(curve, analysis.patients, settings.horizons)
     rows = found.groups.to_dict("records")
     text = (
-        "Predicted survival beside Kaplan-Meier's, for everyone (group 0) and for equal groups by "
-        "rising risk. Predictions use a Cox curve that was fitted to the training cohort's "
-        "held-out "
-        f"risks. The calibration slope is {found.slope}: 1 is right, and below it the model "
-        "overstates the differences between patients."
+        "Predicted survival beside Kaplan-Meier's, for everyone (group 0) and for equal groups "
+        "by rising risk. Predictions use a Cox curve that was fitted to the training cohort's "
+        f"held-out risks. The calibration slope is {found.slope}: 1 is right, and below it the "
+        "model overstates the differences between patients."
     )
     if not (settings.unit and curve.unit):
         text += " Both cohorts' times are taken to be in one unit."
@@ -156,8 +155,7 @@ def check_shift(
     if distance > limit:
         return values, (
             f"The features have shifted from the training cohort's by {distance:.1f} of its "
-            "standard "
-            f"deviations, where chance would give under {limit:.1f}. {doubt}"
+            f"standard deviations, where chance would give under {limit:.1f}. {doubt}"
         )
     warning = (
         f"The features of {plural(odd, 'patient')} are far from the training cohort's: see "

@@ -2,17 +2,26 @@
 
 from typing import Any
 
+from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.results import problems_in, slides_done
 from wsi_cli.workflows.slide_sources import find_sources
 from wsi_cli.workflows.summary import Summary
 from wsi_cohort import SlideEntry, Sources
+from wsi_cohort.runner import map_safely, worker_lost
 from wsi_core import InputError
 from wsi_tiling import find_tissue, open_slide
 
 
-def info(slides: Sources, *, slide_mpp: float | None = None) -> Summary:
+def info(slides: Sources, *, slide_mpp: float | None = None, run: Run = DEFAULT_RUN) -> Summary:
     """Each slide's size, scale and the scale's source, tissue area, and any problem."""
-    rows = [_inspect(entry) for entry in find_sources(slides, slide_mpp)]
+    entries = find_sources(slides, slide_mpp, run=run)
+    found = dict(map_safely(_inspect, entries, run.executor))
+    rows = [
+        own
+        if isinstance(own := found[index], dict)
+        else _blank(entry) | {"status": "failed", "message": str(worker_lost(entry.path))}
+        for index, entry in enumerate(entries)
+    ]
     table = [
         {
             "slide": row["slide"],
@@ -27,16 +36,14 @@ def info(slides: Sources, *, slide_mpp: float | None = None) -> Summary:
     return Summary(values={"slides": rows}, facts=facts, problems=problems_in(rows), rows=table)
 
 
+def _blank(entry: SlideEntry) -> dict[str, Any]:
+    measures = "vendor", "width_px", "height_px", "levels", "mpp", "mpp_source", "tissue_mm2"
+    known = {"slide": entry.slide, "patient": entry.patient, "status": "ok", "message": ""}
+    return known | dict.fromkeys(measures)
+
+
 def _inspect(entry: SlideEntry) -> dict[str, Any]:
-    row: dict[str, Any] = {
-        "slide": entry.slide,
-        "patient": entry.patient,
-        "status": "ok",
-        "message": "",
-    }
-    row |= dict.fromkeys(
-        ("vendor", "width_px", "height_px", "levels", "mpp", "mpp_source", "tissue_mm2")
-    )
+    row = _blank(entry)
     try:
         with open_slide(entry.path, entry.mpp, need_scale=False) as slide:
             row |= {

@@ -11,7 +11,7 @@ from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
 from gcunet import LabelScheme, class_colours
-from gcunet.measures import TumourZones, describe_object
+from gcunet.measures import TumourZones, describe_object, without_overlaps
 from wsi_cli.reports.crops import close_view
 from wsi_cli.reports.overlays import draw_outlines, save_picture
 from wsi_cli.workflows import results
@@ -56,7 +56,11 @@ class MeasureJob:
             ignored = [outline for outline in marked if outline.is_ignored]
             labels = scheme.apply([*drawn, *ignored], tissue, source.outlines)
             area, objects = labels.regions.area, labels.objects
-            rows = [{"object": n} | describe_object(o, slide.mpp) for n, o in enumerate(objects, 1)]
+            if source.is_edited:
+                objects = without_overlaps(labels, scheme.classes)
+            rows: list[dict[str, Any]] = [
+                {"object": n} | describe_object(o, slide.mpp) for n, o in enumerate(objects, 1)
+            ]
             values: dict[str, Any] = {"tissue_mm2": round(area.area * slide.mpp**2 / 1e6, 6)}
             shapes = (
                 [(repair(tissue.difference(area)), LEGEND["not counted"])]
@@ -108,7 +112,10 @@ class MeasureJob:
                 }
                 for index, spot in enumerate(_unflagged(area, objects, slide.mpp, self.seed, name))
             ]
-        return Result(message="; ".join(filter(None, notes)), values=values | {"objects": rows})
+        return Result(
+            message="; ".join(filter(None, notes)),
+            values=values | {"objects": rows, "is_edited": source.is_edited},
+        )
 
 
 def doubt_order(row: dict[str, Any]) -> float:

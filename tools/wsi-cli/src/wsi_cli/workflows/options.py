@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from wsi_core import InputError, Progress, no_progress
+from wsi_core import InputError, Progress, no_progress, worker_progress
+
+if TYPE_CHECKING:
+    from wsi_cohort import Shard
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -24,13 +27,25 @@ class Run:
     overwrite: bool = False
     """Replace results that were made with other settings."""
     executor: Executor | None = None
-    """Runs the slides; None runs them here, one by one."""
+    """Runs the slides and the fits; None runs them here, one by one."""
+    shard: "Shard | None" = None
+    """Do only this share of the items, and raise `wsi_cohort.ShardDone`."""
     progress: Progress = no_progress
+
+    @property
+    def fit_executor(self) -> Executor | None:
+        """Fits read no slide that has not been read before, so a lone worker would add nothing."""
+        return None if getattr(self.executor, "is_lone", False) else self.executor
+
+    @property
+    def own_device(self) -> str:
+        """For a model that this process only looks at, while workers use it. It may have no GPU."""
+        return "cpu" if self.executor else self.device
 
     @property
     def item_progress(self) -> Progress:
         """For the work inside one item, which an executor may run in another process."""
-        return no_progress if self.executor else self.progress
+        return worker_progress if self.executor else self.progress
 
 
 DEFAULT_RUN = Run()

@@ -1,5 +1,6 @@
 """Finding and reading each slide's outline file."""
 
+import copy
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -53,6 +54,15 @@ class OutlineFiles:
         if len(found) > 1:
             raise InputError(found[0], f"{found[1]} outlines the same slide", "Keep only one.")
         return found[0] if found else None
+
+    def only(self, slide: str) -> "OutlineFiles":
+        """A copy that knows of one slide, small enough to send with its item."""
+        keys, own = {slide.casefold(), slide.casefold().partition(".")[0]}, copy.copy(self)
+        own._files, own._by_role = (
+            {key: known[key] for key in keys if key in known}
+            for known in (self._files, self._by_role)
+        )
+        return own
 
     def of(self, slide: str) -> Path:
         if path := self.find(slide):

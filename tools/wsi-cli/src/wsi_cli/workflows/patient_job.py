@@ -12,7 +12,7 @@ from PIL import Image
 
 from carmil import SurvivalModel
 from carmil.prediction import Values
-from carmil.shift import digest, summarise
+from carmil.shift import summarise
 from wsi_cli.reports.heatmaps import Panel, backdrop, slide_of, write_heatmap
 from wsi_cli.reports.overlays import save_picture
 from wsi_cohort import Result
@@ -60,7 +60,7 @@ class PatientJob:
             with slide_of(bag, source.slide_path) as slide:
                 _write_maps(staging / HEATMAPS, source.slide, bag, maps, slide)
                 gallery += _write_extremes(staging, source.slide, bag, maps["contribution"], slide)
-        is_seen = not set(model.config.seen_bags).isdisjoint(map(digest, bags))
+        is_seen = not set(model.config.seen_bags).isdisjoint(bag.digest() for bag in bags)
         extras = {"summary": summarise(bags), "has_seen_bag": is_seen, "gallery": gallery}
         return Result(values=found.values | extras)
 

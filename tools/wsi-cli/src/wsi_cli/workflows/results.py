@@ -158,8 +158,6 @@ def finish(
             [attention, *(replace(s, rows=_for_display(s.rows)) for s in sections)],
             notice,
         )
-    for path in folder.set_aside:
-        _log.warning("A file that this run would have replaced is kept as %s", path)
     counts = {"slides": len(slides), "slides_ok": len(slides) - len(problems)} if slides else {}
     return Summary(
         values={**counts, **values},

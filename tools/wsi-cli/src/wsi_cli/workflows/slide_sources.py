@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +12,10 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from wsi_cli.reports.formatting import display
+from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.outline_sources import OutlineFiles
 from wsi_cohort import Item, Result, SlideEntry, Sources, find_slides, fingerprint
+from wsi_cohort.runner import map_safely
 from wsi_core import InputError
 from wsi_tiling import (
     SLIDE_SUFFIXES,
@@ -27,6 +29,7 @@ from wsi_tiling import (
 )
 from wsi_tiling.masks import repair
 from wsi_tiling.readers.registry import slide_files
+from wsi_tiling.scale import Scale
 
 _log = logging.getLogger(__name__)
 QUALITY_COLUMNS = ("mpp_source", "ink_mm2", "fragments_mm2", "damaged_tiles")
@@ -40,6 +43,7 @@ def find_sources(
     slide_mpp: float | None,
     out: str | Path | None = None,
     masks: str | Path | None = None,
+    run: Run = DEFAULT_RUN,
 ) -> list[SlideEntry]:
     files = OutlineFiles(masks, exclude=out) if masks else None
 
@@ -60,20 +64,23 @@ def find_sources(
             raise InputError(
                 masks, "no file there is named after a slide", "Name each as its slide."
             )
-    return with_scale(entries, slide_mpp)
+    return with_scale(entries, slide_mpp, run)
 
 
-def with_scale(entries: Sequence[SlideEntry], slide_mpp: float | None) -> list[SlideEntry]:
+def with_scale(
+    entries: Sequence[SlideEntry], slide_mpp: float | None, run: Run
+) -> list[SlideEntry]:
     """`slide_mpp` corrects a lone slide. Among several it serves those with no usable scale."""
     if slide_mpp is None:
         return list(entries)
     if not 0 < slide_mpp < math.inf:
         raise InputError(f"--slide-mpp {slide_mpp}", "not a scale", "Give µm per pixel, as 0.5.")
-    stated: dict[str, float | None] = {}
-    for entry in entries:
-        if entry.mpp is None:
-            with suppress(InputError), open_slide(entry.path, need_scale=False) as slide:
-                stated[entry.slide] = slide.scale.mpp if len(entries) > 1 else None
+    unstated = [entry for entry in entries if entry.mpp is None]
+    stated = {
+        unstated[index].slide: own.mpp if len(entries) > 1 else None
+        for index, own in map_safely(_stated_scale, [e.path for e in unstated], run.executor)
+        if isinstance(own, Scale)
+    }
     lacking = {name for name, mpp in stated.items() if mpp is None}
     if differing := sum(abs(mpp / slide_mpp - 1) > 0.05 for mpp in stated.values() if mpp):
         if not lacking:
@@ -88,6 +95,12 @@ def with_scale(entries: Sequence[SlideEntry], slide_mpp: float | None) -> list[S
             differing,
         )
     return [replace(entry, mpp=slide_mpp) if entry.slide in lacking else entry for entry in entries]
+
+
+def _stated_scale(path: Path) -> Scale | None:
+    with suppress(InputError), open_slide(path, need_scale=False) as slide:
+        return slide.scale
+    return None
 
 
 @contextmanager
@@ -122,8 +135,15 @@ def read_area(path: Path, slide: Slide | Frame, whole: BaseGeometry | None = Non
 
 def slide_item(entry: SlideEntry, *other_inputs: object) -> Item[SlideEntry]:
     row = entry.mask, entry.roi, entry.patient, entry.site, entry.mpp
-    inputs = fingerprint(*slide_files(entry.path), *row, *other_inputs)
-    return Item(entry.slide, inputs, entry, str(entry.path.resolve()))
+    files = slide_files(entry.path)
+    inputs = fingerprint(*files, *row, *other_inputs)
+    return Item(entry.slide, inputs, entry, str(entry.path.resolve()), size_of(files))
+
+
+def size_of(files: Iterable[Path]) -> int:
+    """In bytes, as a stand-in for the work that they will take."""
+    inside = (own for file in files for own in (file.rglob("*") if file.is_dir() else [file]))
+    return sum(file.stat().st_size for file in inside if file.is_file())
 
 
 def slide_result(

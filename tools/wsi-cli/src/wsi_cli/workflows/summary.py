@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from wsi_cli.reports.page import Section
+    from wsi_cohort import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,8 +22,25 @@ class Summary:
     """What a reader must know before using the figures."""
     rows: Sequence[Mapping[str, Any]] = ()
     """A table to print, for workflows that write no files."""
+    is_silent: bool = False
+    """Another process of the same run tells the result."""
     report: Path | None = None
     sections: Sequence["Section"] = field(default=(), repr=False)
+
+    @classmethod
+    def of_shard(cls, results: Mapping[str, "Result"]) -> "Summary":
+        problems = [
+            {"slide": key, "status": own.status, "message": own.message}
+            for key, own in results.items()
+            if own.status != "ok"
+        ]
+        done = len(results) - len(problems)
+        return cls(
+            values={"shard_items": len(results), "shard_items_ok": done},
+            facts={"Items of this shard done": f"{done:,} of {len(results):,}"},
+            problems=problems,
+            notice="When every shard has run, run the command without --shard for the tables.",
+        )
 
     def __getitem__(self, key: str) -> Any:
         return self.values[key]

@@ -10,7 +10,6 @@ from typing import Any
 import pandas as pd
 
 from carmil import FeatureSource, Patient, SurvivalSettings, mil_key
-from carmil.shift import digest
 from wsi_cli.workflows import results
 from wsi_cli.workflows.bag_sources import Survey, find_bags, survey_bags
 from wsi_cli.workflows.cohort_summary import tell_understood
@@ -116,12 +115,12 @@ def gather_cohort(
     understood = tell_understood(outcomes)
     survey = survey_bags(
         find_bags(features, out),
-        lambda _, bag: (
-            FeatureSource.of(bag).declared(features_encoder, features_mpp),
-            bag.grid.total_tiles,
-            digest(bag),
+        lambda _, own: (
+            FeatureSource.of(own.bag).declared(features_encoder, features_mpp),
+            own.bag.grid.total_tiles,
+            own.digest,
         ),
-        run.progress,
+        run,
     )
     if any(entry.split for entry in survey.entries):
         _log.warning(

@@ -17,7 +17,6 @@ from wsi_cli.workflows.survival_cohort import allow_own_models, gather_cohort, s
 from wsi_cohort import OutcomeColumns, RunFolder, Sources
 from wsi_cohort.stats.bootstrap import RESAMPLES
 from wsi_core import InputError
-from wsi_core.models import choose_device
 
 
 def compare_survival(
@@ -43,7 +42,7 @@ def compare_survival(
     in_file = [settings.mil] * ("mil" in settings.model_fields_set)
     models = [mil] if isinstance(mil, str) else mil or in_file
     allow_own_models(models)
-    variants, device = paper_variants(settings, models), choose_device(run.device)
+    variants = paper_variants(settings, models)
     cohort = gather_cohort(
         features,
         out,
@@ -57,10 +56,12 @@ def compare_survival(
         run=run,
     )
     names, stored = cohort.table["patient"], cohort.stored | {"mil": None}
-    with RunFolder(out, "compare-survival", stored, overwrite=run.overwrite) as folder:
-        study = Study(cohort.patients, cohort.folds.outer, cohort.folds.inner, device)
+    with RunFolder(
+        out, "compare-survival", stored, overwrite=run.overwrite, shard=run.shard
+    ) as folder:
+        study = Study(cohort.patients, cohort.folds.outer, cohort.folds.inner, run.device)
         compared = compare_models(
-            study, variants, folder, executor=run.executor, progress=run.progress
+            study, variants, folder, executor=run.fit_executor, progress=run.progress
         )
         tables = paper_tables(compared, settings.seed)
         numbered = (
@@ -71,16 +72,14 @@ def compare_survival(
         )
         flat = {number: split_estimates(rows) for number, rows in enumerate(numbered, 1)}
         trained = (
-            f"The models were {'; '.join(v.label for v in compared.variants)}. Those with "
-            "CAR had a "
-            f"spatial encoder on each slide's nearest-neighbour graph, and β = {settings.beta:g} "
-            "unless stated."
+            f"The models were {'; '.join(v.label for v in compared.variants)}. Those with CAR had "
+            "a spatial encoder on each slide's nearest-neighbour graph, and β = "
+            f"{settings.beta:g} unless stated."
         )
         methods = (
             f"{cohort.methods(settings, trained)} Harrell's C-index compared patients only within "
-            f"their fold. The 95% intervals are percentiles of {RESAMPLES:,} bootstrap "
-            "resamples of "
-            "patients, and differences were taken within each resample. They do not cover the "
+            f"their fold. The 95% intervals are percentiles of {RESAMPLES:,} bootstrap resamples "
+            "of patients, and differences were taken within each resample. They do not cover the "
             "chance in training, and are not corrected for the number of comparisons."
         )
         figure = []
@@ -147,9 +146,8 @@ def compare_survival(
 def _table_texts(tiles: int) -> dict[str, str]:
     return {
         "With and without CAR": "Held-out C-indices, with 95% intervals. β = 0 keeps the spatial "
-        "encoder and drops the CAR loss, so only the gain over it is owed to that loss. The "
-        "best of "
-        "many models looks better here than it will in a new cohort.",
+        "encoder and drops the CAR loss, so only the gain over it is owed to that loss. The best "
+        "of many models looks better here than it will in a new cohort.",
         "Beside models with spatial context of their own": "carmil_gain is the last row's C-index "
         "less this row's.",
         "With shuffled graphs": "The same networks, given graphs whose edges are scattered at "

@@ -14,7 +14,7 @@ from wsi_cli.reports.formatting import plural
 from wsi_cli.reports.page import Picture, Section
 from wsi_cli.workflows import results
 from wsi_cli.workflows.bag_job import BagJob
-from wsi_cli.workflows.bag_sources import find_bags_or_slides, is_bag, survey_bags
+from wsi_cli.workflows.bag_sources import BagHeader, find_bags_or_slides, is_bag, survey_bags
 from wsi_cli.workflows.cohort_summary import tell_understood
 from wsi_cli.workflows.external_validation import (
     Findings,
@@ -24,7 +24,7 @@ from wsi_cli.workflows.external_validation import (
 )
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.patient_job import BagSource, PatientJob, load_survival_model
-from wsi_cli.workflows.slide_sources import find_sources, with_scale
+from wsi_cli.workflows.slide_sources import find_sources, size_of, with_scale
 from wsi_cli.workflows.summary import Summary
 from wsi_cli.workflows.survival_cohort import allow_own_models, without_outcome
 from wsi_cohort import (
@@ -39,7 +39,7 @@ from wsi_cohort import (
     run_items,
 )
 from wsi_cohort.run_folder import HEATMAPS
-from wsi_core import InputError, TileBag
+from wsi_core import InputError
 from wsi_core.models import model_files
 
 _log = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ def predict_survival(
     job = PatientJob(
         model, fingerprint(*model_files(model)), run.device, features_encoder, features_mpp
     )
-    config = load_survival_model(model, job.weights, run.device).config
+    config = load_survival_model(model, job.weights, run.own_device).config
     version = fingerprint(job.weights, *source_files(config.settings.mil))
     outcomes = read_same_endpoint(clinical, columns, config) if clinical else None
     if outcomes:
@@ -83,18 +83,23 @@ def predict_survival(
     pictured = {e.slide: e.path for e in find_sources(slides, None, out)} if slides else {}
     unused = results.slides_not_used(entries, all_slides)
 
-    def check(entry: SlideEntry, bag: TileBag) -> Path | None:
+    def check(entry: SlideEntry, header: BagHeader) -> Path | None:
         """Also say where the bag's slide is, if that is known."""
+        bag = header.bag
         source = FeatureSource.of(bag).declared(features_encoder, features_mpp)
         config.features.require(source, entry.path, "the model")
         return pictured.get(entry.slide) or (Path(bag.slide_path) if bag.slide_path else None)
 
     with RunFolder(
-        out, "predict-survival", {"model": model, "all_slides": all_slides}, overwrite=run.overwrite
+        out,
+        "predict-survival",
+        {"model": model, "all_slides": all_slides},
+        overwrite=run.overwrite,
+        shard=run.shard,
     ) as folder:
         used = [entry for entry in entries if entry.slide not in unused]
         bags, embedded = _embed_slides(folder, used, config, encoder, slide_mpp, run)
-        survey = survey_bags(bags, check, run.progress)
+        survey = survey_bags(bags, check, run)
         known = {entry.slide: entry for entry in (*entries, *survey.entries)}
         states = dict.fromkeys(unused, Result()) | embedded
         for entry, result in zip(survey.entries, survey.results, strict=True):
@@ -113,6 +118,7 @@ def predict_survival(
                 own[0].slide,
                 fingerprint(version, *(p for e in own for p in vars(e).values())),
                 own,
+                size=size_of(e.path for e in own),
             )
             for own in patients.values()
         ]
@@ -123,6 +129,7 @@ def predict_survival(
             job,
             version=job.weights,
             executor=run.executor,
+            is_divided=True,
             progress=run.progress,
         )
         found = {}
@@ -158,9 +165,8 @@ def predict_survival(
             if slides and name in found and not found[name]["gallery"]
         ]:
             _log.warning(
-                "The maps of %s (such as %s) are drawn without a slide: none has that name "
-                "and size, or the "
-                "features have no pixel coordinates.",
+                "The maps of %s (such as %s) are drawn without a slide: none has that name and "
+                "size, or the features have no pixel coordinates.",
                 plural(len(bare), "patient"),
                 bare[0],
             )
@@ -250,7 +256,7 @@ def _embed_slides(
     job = BagJob(
         mpp=source.mpp, size=source.size_px, encoder=encoder or source.encoder, into="features"
     )
-    made = job.run(folder, with_scale(slides, slide_mpp), run)
+    made = job.run(folder, with_scale(slides, slide_mpp, run), run)
     states = {entry.slide: result for entry, result in zip(slides, made, strict=True)}
     bags = [
         replace(entry, path=job.bag_path(folder.path, entry.slide))

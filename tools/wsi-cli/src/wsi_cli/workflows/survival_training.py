@@ -70,7 +70,9 @@ def train_survival(
         run=run,
     )
     table, folds, unit = cohort.table, cohort.folds, cohort.outcomes.layout.unit
-    with RunFolder(out, "train-survival", cohort.stored, overwrite=run.overwrite) as folder:
+    with RunFolder(
+        out, "train-survival", cohort.stored, overwrite=run.overwrite, shard=run.shard
+    ) as folder:
         validation = cross_validate(
             cohort.patients,
             folds.outer,
@@ -81,7 +83,7 @@ def train_survival(
             time_unit=unit,
             endpoint=cohort.outcomes.endpoint,
             device=run.device,
-            executor=run.executor,
+            executor=run.fit_executor,
             progress=run.progress,
         )
         staging = folder.new_staging()

@@ -36,7 +36,7 @@ def tile(
     A slide that has a file in the folder `masks` takes that as its tissue.
     """
     return _make_bags(
-        find_sources(slides, slide_mpp, out, masks), out, BagJob(mpp=mpp, size=size), run
+        find_sources(slides, slide_mpp, out, masks, run), out, BagJob(mpp=mpp, size=size), run
     )
 
 
@@ -55,15 +55,14 @@ def embed(
     """As `tile`, with each tile's features. `max_tiles` embeds a seeded sample of each slide."""
     from wsi_tiling.encoders import load_encoder  # `tile` should not wait for torch.
 
-    entries, loaded = find_sources(slides, slide_mpp, out, masks), load_encoder(encoder, run.device)
-    _log.info("Embedding with %s on %s. Licence: %s", loaded.name, loaded.device, loaded.licence)
+    entries = find_sources(slides, slide_mpp, out, masks, run)
+    loaded = load_encoder(encoder, run.own_device)
+    _log.info("Embedding with %s. Licence: %s", loaded.name, loaded.licence)
     job = BagJob(mpp=mpp, size=size, encoder=loaded.name, max_tiles=max_tiles, seed=run.seed or 0)
-    return _make_bags(entries, out, job, run, str(loaded.device))
+    return _make_bags(entries, out, job, run)
 
 
-def _make_bags(
-    entries: Sequence[SlideEntry], out: str | Path, job: BagJob, run: Run, device: str = "cpu"
-) -> Summary:
+def _make_bags(entries: Sequence[SlideEntry], out: str | Path, job: BagJob, run: Run) -> Summary:
     if not 0 < job.mpp < math.inf:
         raise InputError(f"--mpp {job.mpp}", "not a scale", "Give µm per pixel, as 0.5.")
     settings = {
@@ -73,7 +72,9 @@ def _make_bags(
         "max_tiles": job.max_tiles,
     }
     seed = {"seed": job.seed} if job.max_tiles else {}
-    with RunFolder(out, "tile or embed", settings | seed, overwrite=run.overwrite) as folder:
+    with RunFolder(
+        out, "tile or embed", settings | seed, overwrite=run.overwrite, shard=run.shard
+    ) as folder:
         _log.info("Reading with OpenSlide %s", openslide.__library_version__)
         done = job.run(folder, entries, run)
         rows = results.slide_rows(entries, done, (*QUALITY_COLUMNS, "tissue_source"))
@@ -98,21 +99,22 @@ def _make_bags(
             ],
             notice=results.synthetic_notice(row["slide"] for row in rows),
         )
-    return _with_pace(summary, done, device)
+    return _with_pace(summary, done)
 
 
-def _with_pace(summary: Summary, done: Sequence[Result], device: str) -> Summary:
+def _with_pace(summary: Summary, done: Sequence[Result]) -> Summary:
     tiles, seconds, waiting = (
         sum(result.timing.get(key, 0) for result in done)
         for key in ("tiles", "seconds", "waiting_seconds")
     )
     if not tiles:
         return summary
+    device = "cuda" if any(result.timing.get("on_gpu") for result in done) else "cpu"
     pace = {
         "device": device,
         "tiles_per_second": tiles / seconds,
         "waiting_share": waiting / seconds,
     }
-    told = f"{tiles / seconds:,.1f} tiles/s on {device}, "
+    told = f"{tiles / seconds:,.1f} tiles/s for each worker, on {device}, "
     told += f"{waiting / seconds:.0%} of the time waiting for pixels"
     return replace(summary, values=summary.values | pace, facts={**summary.facts, "Speed": told})

@@ -64,9 +64,10 @@ class TlsCohort:
         annotations: str | Path,
         annotations_mpp: float | None,
         slide_mpp: float | None,
+        run: Run,
     ) -> "TlsCohort":
         """A label that is no class stops the run now, while it costs nothing to correct."""
-        sources = find_sources(slides, slide_mpp, out)
+        sources = find_sources(slides, slide_mpp, out, run=run)
         files, labels, refused = OutlineFiles(annotations, out, annotations_mpp), {}, {}
         for source in sources:
             try:
@@ -98,30 +99,11 @@ class TlsCohort:
 
     def prepare(self, folder: RunFolder, settings: TlsSettings, run: Run) -> Prepared:
         """Features are computed once for each encoder and tile, and stay in the folder."""
-        uses_features = network_builder(settings.network).context_kind(settings) == "graph"
-        states, jobs = dict(self.refused), []
-        for encoder in dict.fromkeys([_LOOKS, settings.encoder if uses_features else _LOOKS]):
-            stage = re.sub(
-                r"[^\w.]+", "-", f"{CACHE} {encoder[-60:]} {settings.mpp:g} {settings.tile_px}"
-            )
-            jobs.append(
-                BagJob(
-                    mpp=settings.mpp,
-                    size=settings.tile_px,
-                    encoder=encoder,
-                    min_tissue=0,
-                    draws=False,
-                    into=f"{STATE}/{stage}",
-                )
-            )
-            usable = [s for s in self.sources if states.get(s.slide, Result()).status == "ok"]
-            states |= zip(
-                (s.slide for s in usable), jobs[-1].run(folder, usable, run, stage), strict=True
-            )
+        states = self.embed(folder, settings, run)
         labelled = {}
         for source in (s for s in self.sources if states[s.slide].status == "ok"):
             try:
-                labelled[source.slide], note = self._label(source, folder.path, jobs[0], jobs[-1])
+                labelled[source.slide], note = self.label(source, folder.path, settings)
                 message = "; ".join(filter(None, (states[source.slide].message, note)))
                 states[source.slide] = states[source.slide].model_copy(update={"message": message})
                 if note:
@@ -132,10 +114,20 @@ class TlsCohort:
             raise _nothing_to_train_on(states)
         return Prepared(labelled, states)
 
-    def _label(
-        self, source: SlideEntry, root: Path, looking: BagJob, job: BagJob
+    def embed(self, folder: RunFolder, settings: TlsSettings, run: Run) -> dict[str, Result]:
+        states = dict(self.refused)
+        for job in _feature_jobs(settings):
+            usable = [s for s in self.sources if states.get(s.slide, Result()).status == "ok"]
+            done = job.run(folder, usable, run, Path(job.into).name, is_divided=False)
+            states |= zip((source.slide for source in usable), done, strict=True)
+        return states
+
+    def label(
+        self, source: SlideEntry, root: Path, settings: TlsSettings
     ) -> tuple[LabelledSlide, str]:
-        name = source.slide
+        """From the features that `embed` left in `root`; and any doubt about the outlines."""
+        name, jobs = source.slide, _feature_jobs(settings)
+        looking, job = jobs[0], jobs[-1]
         with open_slide(source.path, source.mpp) as slide:
             area = read_area(job.tissue_path(root, name), slide)
             outlines = self.files.read(name, Frame(slide.bounds_px, slide.size_px), slide.mpp)
@@ -159,7 +151,8 @@ class TlsCohort:
                 labels.objects,
                 labels.negatives,
                 looks.features,
-                labels.is_searched or bool(source.roi),
+                labels.is_searched
+                or (source.roi is not None and not read_area(source.roi, Frame()).is_empty),
             ),
             off_tissue_note(objects, area),
         )
@@ -174,16 +167,15 @@ class TlsCohort:
         _log.info("Slides: %s.", ", ".join(f"{len(own)} {name}" for name, own in parts.items()))
         return parts
 
-    def inputs(self, parts: dict[str, list[SlideEntry]], prepared: Prepared) -> str:
+    def inputs(self, parts: dict[str, list[SlideEntry]], root: Path, settings: TlsSettings) -> str:
         """A fingerprint of these splits' slides, outlines and features."""
         slides = (
             slide_item(s, self.files.of(s.slide), self.files.mpp, name).inputs
             for name, own in parts.items()
             for s in own
         )
-        return fingerprint(
-            self.scheme.classes, next(iter(prepared.labelled.values())).bag.encoder, *slides
-        )
+        bag = read_bag(_feature_jobs(settings)[-1].bag_path(root, parts["train"][0].slide))
+        return fingerprint(self.scheme.classes, bag.encoder, *slides)
 
     def slide_rows(
         self, states: dict[str, Result], parts: dict[str, list[SlideEntry]]
@@ -204,6 +196,24 @@ class TlsCohort:
         ]
 
 
+def _feature_jobs(settings: TlsSettings) -> list[BagJob]:
+    uses_features = network_builder(settings.network).context_kind(settings) == "graph"
+    return [
+        BagJob(
+            mpp=settings.mpp,
+            size=settings.tile_px,
+            encoder=encoder,
+            min_tissue=0,
+            draws=False,
+            into=f"{STATE}/{stage}",
+        )
+        for encoder in dict.fromkeys([_LOOKS, settings.encoder if uses_features else _LOOKS])
+        for stage in [
+            re.sub(r"[^\w.]+", "-", f"{CACHE} {encoder[-60:]} {settings.mpp:g} {settings.tile_px}")
+        ]
+    ]
+
+
 def _nothing_to_train_on(states: dict[str, Result]) -> InputError:
     messages = sorted((own.message for own in states.values()), key=lambda m: "no such file" in m)
     return InputError("No slide can be trained on", messages[0], "")
@@ -212,8 +222,7 @@ def _nothing_to_train_on(states: dict[str, Result]) -> InputError:
 def untested_notice(sizes: results.Rows, classes: Sequence[str]) -> str:
     if lacking := [name for name in classes if not sizes[-1][f"count_{name}"]]:
         return (
-            f"The test patients have no {' or '.join(lacking)}, so these scores do not show "
-            "that the "
-            "model finds any. Choose the split in the slide table, or another --seed."
+            f"The test patients have no {' or '.join(lacking)}, so these scores do not show that "
+            "the model finds any. Choose the split in the slide table, or another --seed."
         )
     return ""

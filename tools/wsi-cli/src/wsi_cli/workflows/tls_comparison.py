@@ -1,8 +1,8 @@
 """`compare-tls`: the GCUNet paper's tables 2 to 5 and figures 4 and 5, for the user's slides."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import pandas as pd
 from gcunet import NETWORKS, TlsModel, TlsSettings, network_key
 from gcunet.comparison import PARTS, paper_tables, paper_trials
 from gcunet.evaluation import confusions_by_patient
+from gcunet.team import Team
 from wsi_cli.reports.charts import lines
 from wsi_cli.reports.estimates import split_estimates, write_estimates
 from wsi_cli.reports.page import Picture, Section
@@ -19,12 +20,11 @@ from wsi_cli.workflows import results
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.summary import Summary
 from wsi_cli.workflows.tls_cohort import TlsCohort, tls_settings, untested_notice
-from wsi_cli.workflows.tls_training import fit_resumably, training_state_file
+from wsi_cli.workflows.tls_fit import TlsFit
 from wsi_cohort import Item, Result, RunFolder, SlideEntry, Sources, run_items
 from wsi_cohort.stats.bootstrap import RESAMPLES
-from wsi_core import InputError
+from wsi_core import InputError, Progress, worker_progress
 
-_log = logging.getLogger(__name__)
 _TABLES = {
     "table-2": "Table 2. The networks",
     "table-3": "Table 3. The networks on three classes",
@@ -64,19 +64,17 @@ def compare_tls(
     trials = paper_trials(
         settings, wanted, list(map(network_key, networks or NETWORKS)), layers, scales
     )
-    cohort = TlsCohort.find(slides, out, settings, annotations, annotations_mpp, slide_mpp)
+    cohort = TlsCohort.find(slides, out, settings, annotations, annotations_mpp, slide_mpp, run)
 
-    with RunFolder(out, "compare-tls", settings.model_dump(), overwrite=run.overwrite) as folder:
+    with RunFolder(
+        out, "compare-tls", settings.model_dump(), overwrite=run.overwrite, shard=run.shard
+    ) as folder:
         prepared = cohort.prepare(
             folder, trials[0].settings if wanted == {"networks"} else settings, run
         )
         split = cohort.split(prepared, settings.seed)
         models = {trial.model: trial.settings for trial in trials}
-        done = {}
-        for count, (name, own) in enumerate(models.items()):
-            run.progress("Models", count, len(models))
-            done[name] = _try(folder, cohort, split, name, own, run)
-        run.progress("Models", len(models), len(models))
+        done = _train_and_test(folder, cohort, split, models, run)
         failed = {name: own.message for name, own in done.items() if own.status != "ok"}
         if len(failed) == len(done):
             raise InputError("No model could be trained", next(iter(failed.values())), "")
@@ -89,16 +87,14 @@ def compare_tls(
         flat = {name: split_estimates(rows) for name, rows in tables.items() if rows}
         sizes = cohort.split_sizes(split, prepared)
         method = (
-            f"Each network trained for {settings.steps:,} steps of {settings.batch_size} "
-            "tiles, with "
-            f"one optimiser, learning rate and seed ({settings.seed}), on one split by patient. "
-            "Validation patients chose its weights. Scores are over all the tissue of the test "
-            "patients. As in the paper, they take the network's best class at each pixel, and the "
-            "means include the background. mf1_objects is after each object has been given one "
-            "class, as segment-tls does. The 95% intervals are percentiles of "
-            f"{RESAMPLES:,} bootstrap resamples of patients, and differences are paired. "
-            "They do not "
-            "cover the chance in training."
+            f"Each network trained for {settings.steps:,} steps of {settings.batch_size} tiles, "
+            f"with one optimiser, learning rate and seed ({settings.seed}), on one split by "
+            "patient. Validation patients chose its weights. Scores are over all the tissue of "
+            "the test patients. As in the paper, they take the network's best class at each "
+            "pixel, and the means include the background. mf1_objects is after each object has "
+            "been given one class, as segment-tls does. The 95% intervals are percentiles of "
+            f"{RESAMPLES:,} bootstrap resamples of patients, and differences are paired. They do "
+            "not cover the chance in training."
         )
         trained = [
             {"model": f"models/{name}"}
@@ -141,47 +137,63 @@ def compare_tls(
     return replace(summary, problems=[*summary.problems, *stopped])
 
 
-def _try(
+def _train_and_test(
     folder: RunFolder,
     cohort: TlsCohort,
     split: dict[str, list[SlideEntry]],
-    name: str,
-    settings: TlsSettings,
+    models: dict[str, TlsSettings],
     run: Run,
-) -> Result:
+) -> dict[str, Result]:
     """A model that cannot be trained, or not on the same slides, stops no other."""
-    try:
-        prepared = cohort.prepare(folder, settings, run)
-    except InputError as error:
-        return Result(status="failed", message=str(error))
-    for source in (s for own in split.values() for s in own if s.slide not in prepared.labelled):
-        return prepared.states[source.slide].model_copy(update={"status": "failed"})
-    inputs = cohort.inputs({part: own for part, own in split.items() if part != "test"}, prepared)
+    done, fits, root = {}, {}, folder.path.resolve()
+    seen = {part: own for part, own in split.items() if part != "test"}
+    for name, settings in models.items():
+        states = cohort.embed(folder, settings, run)
+        if bad := [
+            states[s.slide] for own in split.values() for s in own if states[s.slide].status != "ok"
+        ]:
+            done[name] = Result(status="failed", message=bad[0].message)
+        else:
+            fits[name] = TlsFit(
+                root, cohort, split, settings, cohort.inputs(seen, root, settings), run.workers
+            )
+    options: dict[str, Any] = {"executor": run.fit_executor, "progress": run.progress}
+    progress = worker_progress if run.fit_executor else run.progress
+    items = [Item(name, fit.inputs, (name, fit)) for name, fit in fits.items()]
+    done |= zip(
+        fits,
+        run_items(
+            folder, "models", items, partial(_fit, run.device, progress), is_divided=True, **options
+        ),
+        strict=True,
+    )
+    fits = {name: fit for name, fit in fits.items() if done[name].status == "ok"}
+    for fit in fits.values():
+        fit.state_file.unlink(missing_ok=True)
+    items = [
+        Item(name, cohort.inputs(split, root, fit.settings), (name, fit))
+        for name, fit in fits.items()
+    ]
+    for name, own in zip(
+        fits, run_items(folder, "tests", items, partial(_test, run.device), **options), strict=True
+    ):
+        done[name] = own.model_copy(update={"values": done[name].values | own.values})
+    return {name: done[name] for name in models}
 
-    def fit(_: None, staging: Path) -> Result:
-        _log.info("Training %s", name)
-        model, history = fit_resumably(
-            folder, inputs, prepared, split, cohort.scheme.classes, settings, run
-        )
-        model.save(staging / "models" / name)
-        parameters = sum(weights.numel() for weights in model.network.parameters())
-        best = max(point["validation_mf1"] for point in history)
-        return Result(values={"parameters": parameters, "validation_mf1": best})
 
-    def test(_: None, __: Path) -> Result:
-        model = TlsModel.load(folder.path / "models" / name, run.device)
-        found = confusions_by_patient(
-            model, [prepared.labelled[s.slide] for s in split["test"]], run.workers
-        )
-        return Result(values=fitted.values | {key: own.tolist() for key, own in found.items()})
+def _fit(device: str, progress: Progress, item: tuple[str, TlsFit], staging: Path) -> Result:
+    model, history = item[1].train(Team(device, is_joined=False), progress)
+    model.save(staging / "models" / item[0])
+    parameters = sum(weights.numel() for weights in model.network.parameters())
+    best = max(point["validation_mf1"] for point in history)
+    return Result(values={"parameters": parameters, "validation_mf1": best})
 
-    (fitted,) = run_items(folder, f"model-{name}", [Item(name, inputs, None)], fit)
-    if fitted.status != "ok":
-        return fitted
-    training_state_file(folder, inputs, settings).unlink(missing_ok=True)
-    return run_items(
-        folder, f"test-{name}", [Item(name, cohort.inputs(split, prepared), None)], test
-    )[0]
+
+def _test(device: str, item: tuple[str, TlsFit], _: Path) -> Result:
+    name, fit = item
+    model = TlsModel.load(fit.root / "models" / name, device)
+    found = confusions_by_patient(model, fit.slides("test"), fit.workers)
+    return Result(values={key: own.tolist() for key, own in found.items()})
 
 
 def _figure(name: str, rows: results.Rows, y_label: str) -> Section:

@@ -51,7 +51,7 @@ def evaluate_tls(
     predictions, truth = Path(predictions), OutlineFiles(annotations, out, annotations_mpp)
     if Path(out).resolve() == predictions.resolve():
         raise InputError(out, "it holds the predictions", "Choose another folder with -o.")
-    sources = find_sources(slides, slide_mpp, out) if slides else []
+    sources = find_sources(slides, slide_mpp, out, run=run) if slides else []
     classes = class_list(classes) if isinstance(classes, str) else classes
     cases: Sequence[tuple[SlideEntry, partial[Analysed]]]
     seen: list[str] = []
@@ -82,7 +82,7 @@ def evaluate_tls(
         scheme = LabelScheme(classes, {**known, **(label_map or {})}, classes == (CANDIDATE,))
     elif sources:
         files = OutlineFiles(predictions, exclude=out)
-        cases = [(entry, partial(from_slide, files, entry)) for entry in sources]
+        cases = [(entry, partial(from_slide, files.only(entry.slide), entry)) for entry in sources]
         labels: set[str | None] = set()
         for entry, own in ((entry, own) for entry in sources for own in (files, truth)):
             with suppress(InputError):  # Scoring that slide says why.
@@ -94,8 +94,11 @@ def evaluate_tls(
 
     stored = {"predictions": predictions.resolve(), "annotations": truth.folder.resolve()}
     with RunFolder(out, "evaluate-tls", stored, overwrite=run.overwrite) as folder:
-        items = [Item(entry.slide, None, (entry.slide, load)) for entry, load in cases]
-        work = partial(score_slide, truth, scheme)
+        items = [
+            Item(entry.slide, None, (entry.slide, truth.only(entry.slide), load))
+            for entry, load in cases
+        ]
+        work = partial(score_slide, scheme)
         done = run_items(
             folder, "scoring", items, work, executor=run.executor, progress=run.progress
         )

@@ -18,6 +18,8 @@ class SlideRecord(BaseModel):
     bounds_px: tuple[int, int, int, int] | None
     size_px: tuple[int, int] | None
     path: str | None = None
+    is_sealed: bool = False
+    """Whether its outlines were written with a seal, so that an edit shows."""
 
 
 class SegmentationRecord(BaseModel):

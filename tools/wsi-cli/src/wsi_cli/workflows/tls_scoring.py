@@ -21,6 +21,7 @@ from wsi_cohort import Result, SlideEntry
 from wsi_cohort.run_folder import STATE
 from wsi_core import InputError
 from wsi_tiling import Frame, Outline, open_slide, read_annotations
+from wsi_tiling.outlines.geojson import is_sealed
 from wsi_tiling.readers.base import Box
 
 
@@ -42,6 +43,9 @@ class Analysed:
 def from_record(root: Path, slide: SlideRecord) -> Analysed:
     if slide.mpp is None or slide.bounds_px is None:
         raise InputError(slide.slide, "it was not segmented", f"See {root / 'slides.csv'}.")
+    if slide.is_sealed and not is_sealed(path := outlines_path(root, slide.slide)):
+        cause = "it has been edited, so it is no longer the prediction"
+        raise InputError(path, cause, "Segment into a new folder, and score that.")
     picture = plain_preview_path(root, slide.slide)
     blank = Image.new(
         "RGB", (900, max(1, 900 * slide.bounds_px[3] // slide.bounds_px[2])), "whitesmoke"
@@ -67,13 +71,12 @@ def from_slide(files: OutlineFiles, entry: SlideEntry) -> Analysed:
 
 
 def score_slide(
-    truth: OutlineFiles,
     scheme: LabelScheme,
-    case: tuple[str, Callable[[], Analysed]],
+    case: tuple[str, OutlineFiles, Callable[[], Analysed]],
     staging: Path,
 ) -> Result:
     """What either file says to ignore, or leaves outside its searched regions, is not scored."""
-    name, slide = case[0], case[1]()
+    name, truth, slide = case[0], case[1], case[2]()
     frame, classes = Frame(slide.bounds_px, slide.size_px), scheme.classes
     drawn, found = truth.read(name, frame, slide.mpp), read_annotations(slide.outlines, frame)
     renamed = {

@@ -26,6 +26,8 @@ from wsi_tiling import read_annotations
 from wsi_tiling.outlines.geojson import is_sealed
 
 _log = logging.getLogger(__name__)
+_FILES_VERSION = 2
+"""Of what the work on a slide leaves for its tables."""
 
 
 def segment_tls(
@@ -34,10 +36,13 @@ def segment_tls(
     *,
     slide_mpp: float | None = None,
     masks: str | Path | None = None,
+    run: Run = DEFAULT_RUN,
     **options: Any,
 ) -> Summary:
-    """The other keywords are those of `segment_sources`, with `model` and `run` among them."""
-    return segment_sources(find_sources(slides, slide_mpp, out, masks), out, **options)
+    """The other keywords are those of `segment_sources`, with `model` among them."""
+    return segment_sources(
+        find_sources(slides, slide_mpp, out, masks, run), out, run=run, **options
+    )
 
 
 def segment_sources(
@@ -69,9 +74,10 @@ def segment_sources(
             raise InputError(f"--{name.replace('_', '-')} {value}", "not a size", "Give 0 or more.")
     model = Path(model).resolve() if model else None
     weights = fingerprint(*model_files(model)) if model else Screen.version
-    segmenter = load_segmenter(model, weights, gate, run.device)
+    segmenter = load_segmenter(model, weights, gate, run.own_device)
     rules = replace(segmenter.rules, **{k: float(v) for k, v in asked.items() if v is not None})
     corrected, tumours = (_files_for(entries, own, out) for own in (outlines, tumour))
+    corrected = {slide: path for slide, path in corrected.items() if not is_sealed(path)}
     job = SegmentJob(model, weights, gate, rules, run.device, run.workers, run.item_progress)
     stored = {"model": model, "no_gate": (model and not gate) or None} | asked
 
@@ -80,22 +86,24 @@ def segment_sources(
         "segment-tls",
         stored,
         overwrite=run.overwrite,
+        shard=run.shard,
         is_users=lambda path: _is_users(Path(out), path),
     ) as folder:
-        items = [slide_item(entry, weights) for entry in entries]
+        items = [slide_item(entry, weights, _FILES_VERSION) for entry in entries]
         states = run_items(
             folder,
             "slides",
             items,
             job,
             version=weights,
+            is_divided=True,
             executor=run.executor,
             progress=run.progress,
         )
         sources = {}
         for entry in (e for e, own in zip(entries, states, strict=True) if own.status == "ok"):
             path = corrected.get(entry.slide) or outlines_path(folder.path, entry.slide)
-            is_edited = (entry.slide in corrected and not is_sealed(path)) or folder.is_edited(
+            is_edited = entry.slide in corrected or folder.is_edited(
                 "slides", entry.slide, path.name
             )
             sources[entry.slide] = OutlinedSlide(entry, path, tumours.get(entry.slide), is_edited)
@@ -114,6 +122,7 @@ def segment_sources(
                     inputs[name],
                     own.outlines,
                     own.tumour,
+                    own.is_edited,
                     tissue_path(folder.path, name),
                     *settings,
                 ),
@@ -130,6 +139,9 @@ def segment_sources(
             executor=run.executor,
             progress=run.progress,
         )
+        for entry in (entry for entry in entries if entry.slide not in sources):
+            # Its old mask and pictures must not stay beside a slide that has no outlines now.
+            folder.commit("tables", entry.slide, "", Result(status="failed"), folder.new_staging())
         measured = dict(zip(sources, done, strict=True))
         joined = [
             _joined(own, measured.get(entry.slide))

@@ -57,7 +57,13 @@ class Definitions:
         return None if isinstance(self.segmenter, Screen) else cast("TlsModel", self.segmenter)
 
     def pooled(self, slides: Sequence[Result]) -> dict[str, Any]:
-        analysed = [own.values for own in slides if own.status == "ok"]
+        """A slide that the user has not edited says nothing of classes that only they give."""
+        analysed = [
+            own.values
+            | {"classes": self.classes if own.values["is_edited"] else self.segmenter.classes}
+            for own in slides
+            if own.status == "ok"
+        ]
         return densities(analysed, self.classes, self.margin_um is not None)
 
 
@@ -191,6 +197,7 @@ def _record(
                 bounds_px=own.values.get("bounds_px"),
                 size_px=own.values.get("size_px"),
                 path=str(entry.path.resolve()),
+                is_sealed=True,
             )
             for entry, row, own in zip(entries, rows, states, strict=True)
         ],

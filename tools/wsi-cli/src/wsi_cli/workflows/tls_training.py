@@ -1,21 +1,24 @@
 """`train-tls`: fit a network to the user's outlines, and score it on held-out patients."""
 
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from gcunet import TlsConfig, TlsModel, TlsSettings, train_model
+import torch
+
+from gcunet import TlsConfig
 from gcunet.gate import LEAST_OBJECTS, LEAST_SHARE_KEPT, GateTrial
 from gcunet.gate_training import fit_gate, share_kept
+from gcunet.team import Team
 from wsi_cli.reports.charts import lines
 from wsi_cli.reports.page import Picture, Section
 from wsi_cli.workflows import results
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.summary import Summary
-from wsi_cli.workflows.tls_cohort import Prepared, TlsCohort, tls_settings, untested_notice
+from wsi_cli.workflows.tls_cohort import TlsCohort, tls_settings, untested_notice
 from wsi_cli.workflows.tls_evaluation import evaluate_tls
+from wsi_cli.workflows.tls_fit import STATE_SUFFIX, TlsFit
 from wsi_cli.workflows.tls_segmentation import segment_sources
 from wsi_cohort import (
     Item,
@@ -30,10 +33,6 @@ from wsi_cohort import (
 from wsi_cohort.run_folder import STATE
 from wsi_core import InputError
 from wsi_core.models import model_files
-from wsi_tiling.encoders import Pace
-
-_log = logging.getLogger(__name__)
-_STATE_SUFFIX = ".training"
 
 
 def train_tls(
@@ -52,7 +51,13 @@ def train_tls(
     """Further keywords are those of `gcunet.TlsSettings`, and beat the `config` file.
 
     `from_model` fine-tunes that model, whose settings then take the place of the preset's.
+    Under `torchrun` every process calls this. They train together, and the first does the rest.
     """
+    team = Team(run.device)
+    if team.rank:
+        if job := team.from_first():
+            job.train(team)
+        return Summary(values={}, is_silent=True)
     from_model = Path(from_model).resolve() if from_model else None
     if from_model == Path(out).resolve():
         raise InputError(out, "it holds the model to start from", "Choose another folder with -o.")
@@ -60,7 +65,7 @@ def train_tls(
     settings = tls_settings(
         parent.settings if parent else preset, config, **{"seed": run.seed} | changes
     )
-    cohort = TlsCohort.find(slides, out, settings, annotations, annotations_mpp, slide_mpp)
+    cohort = TlsCohort.find(slides, out, settings, annotations, annotations_mpp, slide_mpp, run)
     classes, stored = cohort.scheme.classes, settings.model_dump() | {"from_model": from_model}
 
     with RunFolder(out, "train-tls", stored, overwrite=run.overwrite) as folder:
@@ -68,14 +73,17 @@ def train_tls(
         parts = cohort.split(prepared, settings.seed, _seen_by(parent, cohort.sources))
         seen = {name: own for name, own in parts.items() if name != "test"}
         inputs = fingerprint(
-            cohort.inputs(seen, prepared), *(model_files(from_model) if from_model else ())
+            cohort.inputs(seen, folder.path, settings),
+            *(model_files(from_model) if from_model else ()),
         )
 
         def fit(_: None, staging: Path) -> Result:
-            start = TlsModel.load(from_model, run.device) if from_model else None
-            model, history = fit_resumably(
-                folder, inputs, prepared, parts, classes, settings, run, start
+            job = TlsFit(
+                folder.path.resolve(), cohort, seen, settings, inputs, run.workers, from_model
             )
+            getattr(run.executor, "free_memory", lambda: None)()
+            team.from_first(job)
+            model, history = job.train(team, run.progress, prepared.labelled)
             gate, trial = fit_gate(
                 *([prepared.labelled[s.slide] for s in own] for own in seen.values()),
                 seed=settings.seed,
@@ -87,7 +95,10 @@ def train_tls(
             return Result(values={"history": history})
 
         (fitted,) = run_items(folder, "model", [Item("model", inputs, None)], fit, keep_going=False)
-        for path in (folder.path / STATE).glob(f"*{_STATE_SUFFIX}"):
+        torch.cuda.empty_cache()  # The workers are about to need the GPU.
+        if not team.has_heard:  # The model was done, and the others are still waiting.
+            team.from_first(None)
+        for path in (folder.path / STATE).glob(f"*{STATE_SUFFIX}"):
             path.unlink()
 
         # The test figure comes from the commands that a user would run, so the two cannot differ.
@@ -133,50 +144,6 @@ def _seen_by(parent: TlsConfig | None, sources: Sequence[SlideEntry]) -> set[str
     return {s.patient for s in sources if patient_key(s.patient) in keys or s.slide in slides}
 
 
-def fit_resumably(
-    folder: RunFolder,
-    inputs: str,
-    prepared: Prepared,
-    parts: Mapping[str, Sequence[SlideEntry]],
-    classes: Sequence[str],
-    settings: TlsSettings,
-    run: Run,
-    start_from: TlsModel | None = None,
-) -> tuple[TlsModel, list[dict[str, Any]]]:
-    """The model and its learning curve. A stopped fit of the same inputs and settings goes on."""
-    state_file, pace = training_state_file(folder, inputs, settings), Pace()
-    if state_file.is_file():
-        _log.info("Training goes on from its last save.")
-    training, validation = (
-        [prepared.labelled[s.slide] for s in parts[name]] for name in ("train", "validation")
-    )
-    model, history = train_model(
-        training,
-        validation,
-        classes,
-        settings,
-        start_from=start_from,
-        state_file=state_file,
-        device=run.device,
-        workers=run.workers,
-        progress=run.progress,
-        pace=pace,
-    )
-    if pace.tiles:
-        rate, waiting = pace.tiles / pace.seconds, pace.waiting_seconds / pace.seconds
-        _log.info(
-            "Trained on %s at %.0f tiles/s, waiting for them %.0f %% of the time.",
-            model.device,
-            rate,
-            100 * waiting,
-        )
-    return model, list(map(asdict, history))
-
-
-def training_state_file(folder: RunFolder, inputs: str, settings: TlsSettings) -> Path:
-    return folder.path / STATE / f"{fingerprint(inputs, settings)[:20]}{_STATE_SUFFIX}"
-
-
 def _gate(trial: GateTrial | None) -> tuple[dict[str, Any], str]:
     """For the JSON, and for the methods."""
     if trial is None:
@@ -185,9 +152,8 @@ def _gate(trial: GateTrial | None) -> tuple[dict[str, Any], str]:
     values = asdict(trial) | {"is_on": trial.is_passed, "share_kept": share.value}
     values["share_kept_interval"] = None if share.lower is None else [share.lower, share.upper]
     found = (
-        f"It kept {trial.kept} of {trial.objects} validation objects, a share of {share} "
-        "with its exact "
-        f"95% interval, and flagged {trial.tile_share:.1%} of the tiles."
+        f"It kept {trial.kept} of {trial.objects} validation objects, a share of {share} with its "
+        f"exact 95% interval, and flagged {trial.tile_share:.1%} of the tiles."
         if trial.objects
         else "No validation outline could test it."
     )
@@ -228,9 +194,7 @@ def _method(config: TlsConfig, history: results.Rows, parent: Path | None) -> st
     return (
         f"The network ({settings.network}) saw tiles of {settings.tile_px} px at {settings.mpp:g} "
         f"µm/px{context}. It trained{start} for {settings.steps:,} steps of {settings.batch_size} "
-        f"tiles (AdamW, peak learning rate {settings.learning_rate:g}, seed "
-        f"{settings.seed}). Patients "
-        "were split three ways. The validation patients chose the weights of step "
-        f"{best['step']:,}; "
-        "the scores are of the test patients alone."
+        f"tiles (AdamW, peak learning rate {settings.learning_rate:g}, seed {settings.seed}). "
+        "Patients were split three ways. The validation patients chose the weights of step "
+        f"{best['step']:,}; the scores are of the test patients alone."
     )

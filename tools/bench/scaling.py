@@ -1,0 +1,68 @@
+"""More workers, and more slides."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+from tls_slides import write_slide
+from wsi_tiling.pyramid import write_pyramid
+from wsi_tiling.synthetic import synthetic_slide
+
+# Runs a command, and then tells what its own process took, without the workers.
+_DRIVER = """
+import json, resource, sys
+from wsi_cli.app import app
+app(sys.argv[1:], standalone_mode=False)
+own = resource.getrusage(resource.RUSAGE_SELF)
+peak_kb = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+print(json.dumps([own.ru_utime + own.ru_stime, peak_kb * 1024 / 1e9]))
+"""
+
+
+def _timed(*arguments: object, **environment: str) -> tuple[float, float, float]:
+    """The whole command's seconds; the driver's CPU seconds and peak GB."""
+    start, command = time.perf_counter(), [sys.executable, "-c", _DRIVER, *map(str, arguments)]
+    done = subprocess.run(command, env=os.environ | environment, check=True, capture_output=True)
+    seconds, peak = json.loads(done.stdout.splitlines()[-1])
+    return time.perf_counter() - start, seconds, peak
+
+
+def two_workers(_: torch.device) -> None:
+    """Whole commands, with their start."""
+    with tempfile.TemporaryDirectory() as root:
+        for name in range(24):
+            write_slide(Path(root), str(name), (1, 1), 0)
+        command = "embed", f"{root}/slides", "--encoder", "resnet18.a1_in1k", "--device", "cpu"
+        one, two = (
+            _timed(*command, "-o", f"{root}/{count}", "--processes", count, WSI_CPUS=str(count))[0]
+            for count in (1, 2)
+        )
+    print(
+        f"embed, 24 slides, single-threaded workers: one {one:.1f} s, two {two:.1f} s; "
+        f"{one / two:.2f}x"
+    )
+
+
+def many_slides(_: torch.device) -> None:
+    with tempfile.TemporaryDirectory() as root:
+        write_pyramid(
+            tiny := Path(root, "tiny.tif"), synthetic_slide(0, side_um=240, tls=()).pixels, 1.0
+        )
+        for count in (1000, 10_000):
+            (slides := Path(root, str(count))).mkdir()
+            for number in range(count):
+                (slides / f"synthetic-{number}.tif").write_bytes(tiny.read_bytes())
+            out = Path(root, f"tiles-{count}")
+            whole, own, peak = _timed("tile", slides, "-o", out, "--processes", 2)
+            size = (out / "report.html").stat().st_size / 1e6
+            print(
+                f"tile, {count:,} slides: {whole:.0f} s; the driver {own:.1f} s of CPU and "
+                f"{peak:.2f} GB; a report of {size:.0f} MB",
+                flush=True,
+            )
