@@ -90,8 +90,8 @@ def training_step(device: torch.device) -> None:
 
 
 def grid(device: torch.device) -> None:
-    """One inner fold of the paper's grid. On a CPU: 16 patients, 1 repeat, 2 or 3 epochs."""
-    count, repeats, epochs = (16, 1, (2, 3)) if device.type == "cpu" else (276, 3, (2, 3))
+    """One inner fold of the paper's grid. On a CPU: 16 patients, 1 repeat, 4 or 6 epochs."""
+    count, repeats, epochs = (16, 1, (4, 6)) if device.type == "cpu" else (276, 3, (2, 3))
     settings = SurvivalSettings(protocol="paper", grid={"epochs": epochs})  # type: ignore[arg-type]
     wanted = [
         settings.model_copy(update=changes | {"seed": seed})

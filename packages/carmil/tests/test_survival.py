@@ -21,6 +21,7 @@ from carmil import (
     paper_variants,
 )
 from carmil.cohort import BagCache
+from carmil.mil.abmil import ABMIL
 from carmil.prediction import explain
 from carmil.shift import summarise
 from carmil.synthetic import arranged_tiles
@@ -151,7 +152,7 @@ def test_a_huge_bag_is_only_ever_seen_in_draws(trained, tmp_path):
     sizes = []
 
     def note_size(module, inputs):
-        sizes.extend([inputs[0].shape[1]] if isinstance(module, CAR) else [])
+        sizes.extend([inputs[0].shape[1]] if isinstance(module, ABMIL) else [])
 
     with torch.nn.modules.module.register_module_forward_pre_hook(note_size):
         networks = fit_together(patients, [SurvivalSettings(epochs=1)], device=CPU)

@@ -12,10 +12,15 @@ from wsi_tiling import Outline
 from wsi_tiling.masks import trace
 
 
-def assemble(labels, min_area_px=0, area=None, **rules):
+def assemble(labels, min_area_px=0, area=None, slide_mpp=None, **rules):
     """`labels` is 40 × 40, seen as 4 × 4 tiles of 10 pixels, each pixel 2 level-0 pixels."""
     positions = np.argwhere(np.ones((4, 4)))
-    grid = TileGrid(positions=positions * 1.0, coords=positions * 20 + (100, 200), span_px=20)
+    grid = TileGrid(
+        positions=positions * 1.0,
+        coords=positions * 20 + (100, 200),
+        span_px=20,
+        slide_mpp=slide_mpp,
+    )
     chances = np.eye(3, dtype=np.float32)[labels].transpose(2, 0, 1)
     tiles = ((row, chances[:, y : y + 10, x : x + 10]) for row, (x, y) in enumerate(positions * 10))
     return assemble_objects(
@@ -31,6 +36,13 @@ def test_an_object_crosses_tiles_keeps_its_hole_and_gets_one_class():
     assert found.label == "b"
     assert found.measurements["confidence"] == pytest.approx(464 / 564, abs=1e-4)
     assert assemble(labels, 10, shapely.box(0, 0, 120, 999))[0].geometry.area == 400
+
+
+def test_what_a_network_says_of_glass_links_and_names_nothing():
+    labels = np.zeros((40, 40), int)
+    labels[:12], labels[12:22, 2:12], labels[12:22, 25:35] = 2, 1, 1
+    found = assemble(labels, area=shapely.box(0, 220, 999, 999), slide_mpp=2.5)
+    assert [(o.label, o.geometry.area) for o in found] == [("a", 480)] * 2
 
 
 def test_small_holes_are_filled_and_near_parts_are_one_object():

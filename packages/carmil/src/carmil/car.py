@@ -1,12 +1,12 @@
 """Context-Aware Regularization: a graph autoencoder to put before any MIL model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
-from carmil.layout import Layouts, Place, join_groups
+from carmil.layout import Group, Layouts, Place, join_groups
 from carmil.losses import car_losses
 from wsi_core import InputError
 from wsi_graphs import MeanGraphConv
@@ -57,15 +57,24 @@ class CAR(nn.Module):
                 raise InputError("the bag", cause, "Give one position for each tile.")
             z, penalty = self.forward(features[None], layouts, decode)
             return z[0], penalty
-        encoded, penalties = [], []
-        for group, z in Layouts.of(positions).split(features, self.k):  # type: ignore[arg-type]
+        groups, encoded, penalties = zip(
+            *self.by_group(features, Layouts.of(positions), decode), strict=True
+        )  # type: ignore[arg-type]
+        return join_groups(zip(groups, encoded, strict=True), features.shape[1]), torch.cat(
+            penalties
+        ).mean()
+
+    def by_group(
+        self, features: Tensor, layouts: Layouts, decode: bool
+    ) -> Iterator[tuple[Group, Tensor, Tensor]]:
+        """Each group of a batch, with its nodes' embeddings and its bags' penalties."""
+        for group, z in layouts.split(features, self.k):
             for layer in self.encoder:
                 z = layer(group.edges, z)
-            encoded.append((group, z))
-            if self.training and decode:
-                u = z
-                for layer in self.decoder:
-                    u = layer(group.edges, u)
-                penalties.append(car_losses(u, group, self.columns))
-        penalty = torch.cat(penalties).mean() if penalties else features.new_zeros(())
-        return join_groups(encoded, features.shape[1]), penalty
+            if not (self.training and decode):
+                yield group, z, features.new_zeros(len(group.sizes))
+                continue
+            u = z
+            for layer in self.decoder:
+                u = layer(group.edges, u)
+            yield group, z, car_losses(u, group, self.columns)

@@ -36,6 +36,11 @@ class CARMIL(nn.Module):
         sizes = settings.model_dump(include=names)
         self.car = CAR(dim, **sizes, columns=settings.car_columns) if settings.car else None
         self.mil = mil_builder(settings.mil)(self.car.width if self.car else dim)
+        self._pools_bags_apart = not (
+            ":" in settings.mil
+            or getattr(self.mil, "uses_layouts", False)
+            or any(isinstance(layer, nn.BatchNorm1d) for layer in self.mil.modules())
+        )
 
     def forward(
         self,
@@ -51,11 +56,23 @@ class CARMIL(nn.Module):
         if mask is None:
             features, mask = pad_bags(list(features))
         assert isinstance(features, Tensor)
-        tiles, penalty = self.encode(features, layouts)
-        output = self.pool(tiles, mask, layouts)
-        rows = () if output.attention is None else output.attention
+        outputs, penalties = [], []
+        if self.car and self._pools_bags_apart:
+            # A group's embeddings are then used while they are still in the cache.
+            masks = iter(
+                mask.split([len(g.sizes) for g in layouts.groups(self.car.k, mask.device)])
+            )
+            for group, z, own in self.car.by_group(features, layouts, self.settings.beta > 0):
+                tiles = z.unflatten(0, (-1, group.tiles))
+                outputs.append(self.pool(tiles, next(masks)[:, : group.tiles], layouts))
+                penalties.append(own)
+            penalty = torch.cat(penalties).mean()
+        else:
+            tiles, penalty = self.encode(features, layouts)
+            outputs.append(self.pool(tiles, mask, layouts))
+        rows = (row for own in outputs if own.attention is not None for row in own.attention)
         attention = [row[:size] for row, size in zip(rows, mask.sum(1).tolist(), strict=False)]
-        return CarmilOutput(output.risk, attention, penalty)
+        return CarmilOutput(torch.cat([own.risk for own in outputs]), attention, penalty)
 
     def encode(self, features: Tensor, layouts: Layouts) -> tuple[Tensor, Tensor]:
         """What the MIL model is given, and the CAR loss."""

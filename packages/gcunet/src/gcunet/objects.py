@@ -11,10 +11,11 @@ from shapely.geometry.base import BaseGeometry
 
 from wsi_core import TileGrid
 from wsi_tiling import Outline
-from wsi_tiling.masks import place, polygons_of, repair, trace
+from wsi_tiling.masks import place, polygons_of, rasterise, repair, trace
 
 # Just enough to turn a staircase of pixels into a line.
 _SIMPLIFY_PX = 0.75
+_RIM_UM = 20
 
 
 def is_foreground(chances: NDArray[np.float32]) -> NDArray[np.bool_]:
@@ -38,31 +39,45 @@ def assemble_objects(
     filled, then parts within `merge_px` become one object, and then small objects are dropped.
     Lengths are in level-0 pixels.
     """
+    assert grid.coords is not None and grid.span_px is not None
+    shapely.prepare(area)
     pieces: list[BaseGeometry] = []
     votes, side = [], 1
     for row, chances in tiles:
-        side = chances.shape[-1]
-        for piece, vote in _pieces(chances, grid.positions[row] * side):
+        side, foreground, box = (
+            chances.shape[-1],
+            is_foreground(chances),
+            (*grid.coords[row].tolist(), grid.span_px, grid.span_px),
+        )
+        # No network is taught what glass is, so what it says there must not link or name objects.
+        if foreground.any() and not area.contains(
+            shapely.box(box[0], box[1], box[0] + box[2], box[1] + box[3])
+        ):
+            foreground &= rasterise(area, box, (side, side))
+        for piece, vote in _pieces(chances, foreground, grid.positions[row] * side):
             pieces.append(piece)
             votes.append(vote)
     if not pieces:
         return []
-    assert grid.coords is not None and grid.span_px is not None
     origin, scale = grid.coords[0] - grid.positions[0] * grid.span_px, grid.span_px / side
 
     # Corners are whole numbers on one lattice, so pieces from neighbouring tiles fuse exactly.
     objects: Sequence[BaseGeometry] = polygons_of(shapely.union_all(pieces))
+    if grid.slide_mpp:
+        shapely.prepare(edge := place(area.boundary, tuple(-origin / scale), 1 / scale))
+        reach = round(_RIM_UM / grid.slide_mpp / scale / 2)
+        objects = [part for shape in objects for part in _without_rim(shape, edge, reach)]
     if min_hole_px:
         filled = [_without_holes(shape, min_hole_px / scale**2) for shape in objects]
         objects = polygons_of(shapely.union_all(filled))
     if merge_px:
         objects = _merged(objects, merge_px / scale)
-    inside = shapely.point_on_surface(pieces)
-    owners, owned = shapely.STRtree(inside).query(objects, "contains")
+    owners, owned = shapely.STRtree(pieces).query(np.array(objects, object), "intersects")
+    is_shared = ~shapely.touches(np.array(objects, object)[owners], np.array(pieces, object)[owned])
+    owners, owned = owners[is_shared], owned[is_shared]
     totals = np.zeros((len(objects), len(classes) + 1))
     np.add.at(totals, owners, np.array(votes)[owned])
 
-    shapely.prepare(area)
     outlines = []
     for shape, total in zip(objects, totals, strict=True):
         # Where a ring starts changes what is simplified away, and follows the tiles' order.
@@ -74,6 +89,14 @@ def assemble_objects(
             confidence = round(float(total[best + 1] / total.sum()), 4)
             outlines.append(Outline(classes[best], shape, {"confidence": confidence}))
     return sorted(outlines, key=lambda outline: outline.geometry.bounds[1::-1])
+
+
+def _without_rim(shape: BaseGeometry, edge: BaseGeometry, reach: int) -> list[shapely.Polygon]:
+    """A tissue outline takes in a thin rim of glass. Objects on the edge lose what is so thin."""
+    if reach and shapely.dwithin(edge, shape, 1):
+        thick = shape.buffer(-reach, join_style="mitre").buffer(reach, join_style="mitre")
+        shape = repair(thick).intersection(shape)
+    return polygons_of(shape)
 
 
 def _without_holes(shape: shapely.Polygon, min_area: float) -> shapely.Polygon:
@@ -92,11 +115,12 @@ def _merged(parts: Sequence[BaseGeometry], distance: float) -> list[BaseGeometry
 
 
 def _pieces(
-    chances: NDArray[np.float32], corner: NDArray[np.float64]
+    chances: NDArray[np.float32], foreground: NDArray[np.bool_], corner: NDArray[np.float64]
 ) -> Iterator[tuple[BaseGeometry, NDArray[np.float64]]]:
     """Each connected part of a tile's foreground, with its summed probabilities."""
-    foreground = is_foreground(chances).view(np.uint8)
-    count, parts, boxes, _ = cv2.connectedComponentsWithStats(foreground, connectivity=4)
+    count, parts, boxes, _ = cv2.connectedComponentsWithStats(
+        foreground.view(np.uint8), connectivity=4
+    )
     for part in range(1, count):
         x, y, width, height = boxes[part, :4]
         window = np.s_[..., y : y + height, x : x + width]
