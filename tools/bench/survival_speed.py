@@ -165,7 +165,7 @@ def memory(_: torch.device) -> None:
             model, start = Path(folder, name), time.perf_counter()
             SurvivalModel(config, [network := CARMIL(DIM, settings)]).save(model)
             command = "predict-survival", patient.bags[0], "--model", model, "-o", model / "out"
-            peak = peak_gb("-m", "wsi_cli", *command, "--device", "cpu")
+            peak = peak_gb("-m", "wsi_cli", *command, "--device", "cpu", "--processes", 0)
             each = sum(p.nbytes for p in network.parameters()) / 1e9
             print(
                 f"{name}: {peak:.2f} GB, {time.perf_counter() - start:.0f} s; a network is "

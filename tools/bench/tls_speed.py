@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,8 @@ from gcunet.gate_training import fit_gate
 from gcunet.metrics import match_objects
 from timing import peak_gb, race
 from tls_slides import write_slide
-from wsi_cli import workflows
+from wsi_cli import workers, workflows
+from wsi_cli.workers.local import warm_up
 from wsi_tiling import Outline, find_tissue, open_slide, plan_tiles, read_annotations
 from wsi_tiling.encoders import embed_tiles, load_encoder
 from wsi_tiling.tiles import tile_squares
@@ -98,6 +100,7 @@ def _labelled_slides(folder: Path) -> dict[str, Path]:
 
 def gate(device: torch.device) -> None:
     """`small`, as whole commands; then its memory on a slide of 100,000 px square."""
+    warm_up(["gcunet.model"])
     with tempfile.TemporaryDirectory() as root:
         slides = _labelled_slides(folder := Path(root))
         pd.DataFrame({"path": slides.values(), "split": slides.keys()}).to_csv(
@@ -105,7 +108,7 @@ def gate(device: torch.device) -> None:
         )
         model, run = folder / "model", workflows.Run(device=str(device))
         trained = workflows.train_tls(
-            folder / "slides.csv", model, annotations=folder / "outlines", steps=300, run=run
+            folder / "slides.csv", model, annotations=folder / "outlines", steps=200, run=run
         )
         print(f"The gate's trial: {trained['gate']}")
         path = write_slide(folder, "a", (12, 16), 20)
@@ -118,7 +121,18 @@ def gate(device: torch.device) -> None:
                 none=_run(_command(path, folder, device, "--model", model, "--no-gate"))
             ),
         }
-        race("segment-tls, 201 mm²", rivals, 1)
+        race("segment-tls, 201 mm², whole commands", rivals, 1)
+        with workers.LocalWorkers(device=str(device)) as pool:
+
+            def segment(slide: Path, gate: bool) -> None:
+                own = workflows.Run(device=str(device), executor=pool)
+                workflows.segment_tls(
+                    slide, tempfile.mkdtemp(dir=folder), model=model, gate=gate, run=own
+                )
+
+            segment(slides["test"], True)
+            warm = {"gate": partial(segment, path, True), "no gate": partial(segment, path, False)}
+            race("The same, with the libraries loaded, as for a cohort's next slide", warm, 1)
         for name, out in outs.items():
             row = pd.read_csv(out / "slides.csv").iloc[0]
             print(
@@ -128,11 +142,8 @@ def gate(device: torch.device) -> None:
             )
         huge = write_slide(folder, "huge", (25, 25), 60)
         for own in (path, huge):
-            print(
-                f"  {open_slide(own).size_px} px: a peak of "
-                f"{peak_gb(*_command(own, folder, device, '--model', model)):.2f} GB",
-                flush=True,
-            )
+            peak = peak_gb(*_command(own, folder, device, "--model", model, "--processes", 0))
+            print(f"  {open_slide(own).size_px} px: a peak of {peak:.2f} GB", flush=True)
 
 
 def gate_with_paper(device: torch.device) -> None:

@@ -1,6 +1,8 @@
 """The options, output and exit status that all commands share."""
 
+import atexit
 import functools
+import gc
 import inspect
 import json
 import signal
@@ -135,11 +137,15 @@ def command(function: Callable[..., "workflows.Summary"]) -> Callable[..., None]
 
     @functools.wraps(function)
     def wrapper(as_json: bool, **options: Any) -> None:
+        atexit.register(
+            gc.freeze
+        )  # Collecting torch's objects would add half a second to the exit.
         chosen = {option.name: options.pop(option.name) for option in spreading}
         if spread and not (
             chosen.get("scheduler") or chosen.get("cluster") or chosen["processes"] == 0
         ):
-            warm_up(spread.modules)  # Before this process starts on its own imports.
+            # Before this process starts on its own imports.
+            warm_up([*spread.modules, *spread.model_modules * bool(options.get("model"))])
         from wsi_cli.commands import terminal
         from wsi_cohort import ShardDone
         from wsi_core import InputError

@@ -24,18 +24,20 @@ Function = TypeVar("Function", bound=Callable[..., object])
 class Spread:
     modules: tuple[str, ...]
     """What its workers will import."""
+    model_modules: tuple[str, ...]
+    """And besides, with --model."""
     uses_gpus: bool
     has_cluster_options: bool
 
 
 def spreads(
-    *modules: str, gpus: bool = True, cluster: bool = True
+    *modules: str, with_model: tuple[str, ...] = (), gpus: bool = True, cluster: bool = True
 ) -> Callable[[Function], Function]:
     """Mark a command whose items run in worker processes. `.name` is a workflow's module."""
 
     def mark(function: Function) -> Function:
         names = tuple("wsi_cli.workflows" * name.startswith(".") + name for name in modules)
-        function.spread = Spread(names, gpus, cluster)  # type: ignore[attr-defined]
+        function.spread = Spread(names, with_model, gpus, cluster)  # type: ignore[attr-defined]
         return function
 
     return mark

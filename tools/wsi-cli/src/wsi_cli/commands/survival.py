@@ -48,7 +48,7 @@ _MODELS = (
 )
 
 
-@spreads(".awareness")
+@spreads(".awareness", with_model=("carmil",))
 def context_awareness(
     features: Features,
     out: Out = Path("context-awareness"),

@@ -95,7 +95,7 @@ def compare_tls(
     return workflows.compare_tls(**_with_label_map(**locals()))
 
 
-@spreads(".segment_job", ".measure_job")
+@spreads(".segment_job", ".measure_job", with_model=("gcunet.model",))
 def segment_tls(
     slides: Slides,
     out: Out,

@@ -34,7 +34,10 @@ def warm_up(modules: Sequence[str]) -> None:
     if _start_method() == "forkserver":
         from multiprocessing import forkserver
 
-        forkserver.set_forkserver_preload(list(modules))
+        # glibc would give each tile's buffers back to the system, and fault them in again.
+        os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
+        os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**28))
+        forkserver.set_forkserver_preload([*modules, "wsi_cli.workers._preloaded"])
         forkserver.ensure_running()
 
 

@@ -75,6 +75,8 @@ def predict_survival(
         model, fingerprint(*model_files(model)), run.device, features_encoder, features_mpp
     )
     config = load_survival_model(model, job.weights, run.own_device).config
+    if run.executor:  # The weights are sound, and the workers load their own.
+        load_survival_model.cache_clear()
     version = fingerprint(job.weights, *source_files(config.settings.mil))
     outcomes = read_same_endpoint(clinical, columns, config) if clinical else None
     if outcomes:
