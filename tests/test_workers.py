@@ -124,6 +124,9 @@ def test_each_worker_gets_one_of_the_jobs_gpus_and_its_share_of_cpus(monkeypatch
             pool.map(subprocess.getoutput, ["sleep 0.3; echo $CUDA_VISIBLE_DEVICES $WSI_CPUS"] * 2)
         )
     assert sorted(found) == ["5 1", "GPU-7f 1"]
+    monkeypatch.setenv("WSI_CPUS", "1")
+    with workers.LocalWorkers(1, "cpu") as pool:
+        assert pool.submit(eval, "__import__('torch').get_num_threads()").result() == 1
 
 
 def test_shards_run_at_once_and_a_plain_run_joins_them(cli, slides, serial, tmp_path):

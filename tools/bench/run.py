@@ -22,6 +22,7 @@ QUICK = {
     "deltacon": graph_maths.similarity,
 }
 SLOW = {
+    "step-memory": survival_speed.step_memory,
     "grid": survival_speed.grid,
     "awareness": survival_speed.awareness,
     "survival-memory": survival_speed.memory,

@@ -6,11 +6,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
 from tls_slides import write_slide
+from wsi_cli import workers, workflows
 from wsi_tiling.pyramid import write_pyramid
 from wsi_tiling.synthetic import synthetic_slide
 
@@ -25,26 +28,36 @@ print(json.dumps([own.ru_utime + own.ru_stime, peak_kb * 1024 / 1e9]))
 """
 
 
-def _timed(*arguments: object, **environment: str) -> tuple[float, float, float]:
+def _timed(*arguments: object) -> tuple[float, float, float]:
     """The whole command's seconds; the driver's CPU seconds and peak GB."""
     start, command = time.perf_counter(), [sys.executable, "-c", _DRIVER, *map(str, arguments)]
-    done = subprocess.run(command, env=os.environ | environment, check=True, capture_output=True)
+    done = subprocess.run(command, check=True, capture_output=True)
     seconds, peak = json.loads(done.stdout.splitlines()[-1])
     return time.perf_counter() - start, seconds, peak
 
 
 def two_workers(_: torch.device) -> None:
-    """Whole commands, with their start."""
+    """`embed`, from when the workers have started and loaded their network."""
+    seconds = []
     with tempfile.TemporaryDirectory() as root:
-        for name in range(24):
-            write_slide(Path(root), str(name), (1, 1), 0)
-        command = "embed", f"{root}/slides", "--encoder", "resnet18.a1_in1k", "--device", "cpu"
-        one, two = (
-            _timed(*command, "-o", f"{root}/{count}", "--processes", count, WSI_CPUS=str(count))[0]
-            for count in (1, 2)
-        )
+        slides = [write_slide(Path(root), str(name), (1, 1), 0) for name in range(10)]
+        for count in (1, 2):
+            with (
+                patch.dict(os.environ, WSI_CPUS=str(count)),
+                workers.LocalWorkers(count, "cpu") as pool,
+            ):
+                embed = partial(
+                    workflows.embed,
+                    encoder="resnet18.a1_in1k",
+                    run=workflows.Run(device="cpu", executor=pool),
+                )
+                embed(slides[:2], f"{root}/warm-{count}", max_tiles=4)
+                start = time.perf_counter()
+                embed(slides, f"{root}/{count}")
+                seconds.append(time.perf_counter() - start)
+    one, two = seconds
     print(
-        f"embed, 24 slides, single-threaded workers: one {one:.1f} s, two {two:.1f} s; "
+        f"embed, 10 slides, single-threaded workers: one {one:.1f} s, two {two:.1f} s; "
         f"{one / two:.2f}x"
     )
 

@@ -89,6 +89,23 @@ def training_step(device: torch.device) -> None:
     compare(4000, 1 if device.type == "cpu" else 3)
 
 
+_ONE_STEP = """
+import sys, torch
+from carmil import CARMIL
+tiles = int(sys.argv[1])
+output = CARMIL(768)([torch.randn(tiles, 768)], [torch.rand(tiles, 2)])
+(output.risk + output.penalty).backward()
+"""
+
+
+def step_memory(_: torch.device) -> None:
+    for tiles in (1000, 4000, 16_000):
+        print(
+            f"One bag of {tiles:,} tiles, forward and backward: "
+            f"{peak_gb('-c', _ONE_STEP, tiles):.2f} GB"
+        )
+
+
 def grid(device: torch.device) -> None:
     """One inner fold of the paper's grid. On a CPU: 16 patients, 1 repeat, 4 or 6 epochs."""
     count, repeats, epochs = (16, 1, (4, 6)) if device.type == "cpu" else (276, 3, (2, 3))

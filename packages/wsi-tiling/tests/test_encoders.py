@@ -221,3 +221,20 @@ def test_features_agree_on_a_gpu(slide, grid):
         for device in ("cpu", "cuda")
     )
     assert np.linalg.norm(cpu - gpu) < 0.03 * np.linalg.norm(cpu)
+
+
+def test_the_released_classifier_is_unchanged_and_its_quick_copy_agrees():
+    import hashlib
+
+    from wsi_tiling.encoders import tissue_classifier, to_images
+
+    assert (
+        hashlib.sha256(tissue_classifier.WEIGHTS.read_bytes()).hexdigest()[:16]
+        == "adad94af8051b855"
+    )
+    network = tissue_classifier.load_tissue_classifier()
+    pixels = np.random.default_rng(0).integers(256, size=(2, 64, 96, 3), dtype=np.uint8)
+    expected = network(to_images(pixels, torch.device("cpu")))
+    torch.testing.assert_close(
+        network.for_inference().classify(pixels), expected, atol=1e-3, rtol=1e-3
+    )

@@ -57,9 +57,8 @@ class CAR(nn.Module):
                 raise InputError("the bag", cause, "Give one position for each tile.")
             z, penalty = self.forward(features[None], layouts, decode)
             return z[0], penalty
-        groups, encoded, penalties = zip(
-            *self.by_group(features, Layouts.of(positions), decode), strict=True
-        )  # type: ignore[arg-type]
+        layouts = Layouts.of(positions)  # type: ignore[arg-type]
+        groups, encoded, penalties = zip(*self.by_group(features, layouts, decode), strict=True)
         return join_groups(zip(groups, encoded, strict=True), features.shape[1]), torch.cat(
             penalties
         ).mean()

@@ -11,7 +11,6 @@ from torch import Tensor
 from wsi_core import TileGrid
 from wsi_core.models import ShrinkingBatches, mixed_precision
 from wsi_tiling import Slide, read_tiles
-from wsi_tiling.encoders import to_images
 from wsi_tiling.encoders.tissue_classifier import MARGIN_PX, STRIDE_PX, TissueClassifier
 
 GATE_FILE = "gate.safetensors"
@@ -47,9 +46,7 @@ class Gate:
     def scores(self, pixels: NDArray[np.uint8]) -> Tensor:
         """Logits (b, h, w) every 32 µm, for pictures that have a margin."""
         with torch.inference_mode(), mixed_precision(self.device):
-            parts = self._batches(
-                lambda rows: self._fast(to_images(pixels[rows], self.device)), len(pixels)
-            )
+            parts = self._batches(lambda rows: self._fast.classify(pixels[rows]), len(pixels))
         logits = torch.cat(parts).float()
         margin = MARGIN_PX // STRIDE_PX
         return logits[:, 0, margin:-margin, margin:-margin].cpu()

@@ -44,16 +44,11 @@ def assemble_objects(
     pieces: list[BaseGeometry] = []
     votes, side = [], 1
     for row, chances in tiles:
-        side, foreground, box = (
-            chances.shape[-1],
-            is_foreground(chances),
-            (*grid.coords[row].tolist(), grid.span_px, grid.span_px),
-        )
+        side, foreground = chances.shape[-1], is_foreground(chances)
+        (x, y), span = grid.coords[row].tolist(), grid.span_px
         # No network is taught what glass is, so what it says there must not link or name objects.
-        if foreground.any() and not area.contains(
-            shapely.box(box[0], box[1], box[0] + box[2], box[1] + box[3])
-        ):
-            foreground &= rasterise(area, box, (side, side))
+        if foreground.any() and not area.contains(shapely.box(x, y, x + span, y + span)):
+            foreground &= rasterise(area, (x, y, span, span), (side, side))
         for piece, vote in _pieces(chances, foreground, grid.positions[row] * side):
             pieces.append(piece)
             votes.append(vote)

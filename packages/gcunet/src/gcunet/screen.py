@@ -8,7 +8,7 @@ from gcunet.segmentation import ObjectRules, TileMaps
 from wsi_core import TileGrid
 from wsi_core.models import choose_device
 from wsi_tiling import Slide, read_tiles
-from wsi_tiling.encoders import tissue_classifier, to_images
+from wsi_tiling.encoders import tissue_classifier
 from wsi_tiling.encoders.histo_tiny import CLASSES
 from wsi_tiling.slide import MAX_DAMAGED_SHARE
 
@@ -39,7 +39,7 @@ class Screen:
             slide, grid, batch_size=1, workers=workers, margin_px=margin_px, most_damaged=tolerated
         ):
             with torch.inference_mode():
-                chance = self.network(to_images(pixels, self.device)).softmax(1)
+                chance = self.network.classify(pixels).softmax(1)
                 chance = functional.avg_pool2d(chance[:, [lympho]], 3, stride=1, padding=1)
                 chance = functional.interpolate(chance, scale_factor=_UPSAMPLING, mode="bilinear")
                 chance = chance[..., margin:-margin, margin:-margin]

@@ -1,8 +1,6 @@
 """The options, output and exit status that all commands share."""
 
-import atexit
 import functools
-import gc
 import inspect
 import json
 import signal
@@ -137,9 +135,6 @@ def command(function: Callable[..., "workflows.Summary"]) -> Callable[..., None]
 
     @functools.wraps(function)
     def wrapper(as_json: bool, **options: Any) -> None:
-        atexit.register(
-            gc.freeze
-        )  # Collecting torch's objects would add half a second to the exit.
         chosen = {option.name: options.pop(option.name) for option in spreading}
         if spread and not (
             chosen.get("scheduler") or chosen.get("cluster") or chosen["processes"] == 0

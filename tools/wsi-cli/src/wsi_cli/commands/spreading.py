@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 import typer
 
 from wsi_cli import workers
+from wsi_cli.workers.task import limit_threads
 
 if TYPE_CHECKING:
     from wsi_cohort import Shard
@@ -69,6 +70,11 @@ def executor_for(
 ) -> Iterator[Executor | None]:
     if sum(own is not None for own in (processes, scheduler, cluster)) > 1:
         raise typer.BadParameter("give only one", param_hint="--processes, --scheduler, --cluster")
+    if spread and "OMP_NUM_THREADS" not in os.environ:
+        from wsi_tiling.slide import available_cpus
+
+        if available_cpus() < (os.cpu_count() or 1):  # Fits may run in this process.
+            limit_threads(available_cpus())
     if spread is None or processes == 0:
         yield None
     elif scheduler or cluster:

@@ -1,5 +1,6 @@
-"""Imported last by the fork server: the collector need never walk the libraries before it."""
+"""Imported last by the fork server, which has nothing to tidy and would take a second over it."""
 
-import gc
+import atexit
+import os
 
-gc.freeze()
+atexit.register(os._exit, 0)

@@ -23,7 +23,9 @@ try:
     import dask_jobqueue.local
     import distributed
 except ImportError as error:
-    remedy = 'Install the extra: uv sync --extra cluster, or pip install "tools/wsi-cli[cluster]".'
+    remedy = (
+        'Install the extra: uv sync --extra cluster, or pip install "./tools/wsi-cli[cluster]".'
+    )
     raise InputError("a cluster", f"it needs {error.name}", remedy) from error
 # Importing dask-jobqueue makes Ctrl-C exit with status 0, as if the run had finished.
 signal.signal(signal.SIGINT, _on_interrupt)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, field
+from functools import lru_cache
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,7 @@ def unwrap(outcome: tuple[Any, Messages]) -> Any:
     return outcome[0]
 
 
+@lru_cache(maxsize=1)
 def limit_threads(count: int) -> None:
     """For the libraries that are loaded, and for those that will be."""
     names = (
@@ -89,8 +91,6 @@ def limit_threads(count: int) -> None:
         "OPENBLAS_NUM_THREADS",
         "OPENCV_FOR_THREADS_NUM",
     )
-    if os.getenv(names[0]) == str(count):
-        return
     from threadpoolctl import threadpool_limits
 
     os.environ.update(dict.fromkeys(names, str(count)))
