@@ -13,11 +13,15 @@ from wsi_tiling import Outline, open_slide, read_annotations, write_annotations
 def test_the_demo_learns_three_maturities(demo):
     out, result = demo
     assert result["mf1"] > 0.85
+    # So short a training can mistake a TLS that lies next to another's germinal centre.
+    scores = pd.read_csv(out / "tls-scores/scores.csv", index_col="measure")["value"]
+    assert (scores["detection_f1"], scores["class_agreement"] >= 14 / 16) == (1, True)
     slides = pd.read_csv(out / "tls/slides.csv", index_col="slide")
     for name, row in slides.iterrows():
         labels = [o.label for o in read_annotations(out / f"inputs/annotations/{name}.geojson")]
         assert row["count"] == len(labels) == len(read_annotations(out / f"tls/{name}.geojson"))
-        assert row["count_SEL-TLS"] == labels.count("SEL-TLS")
+        said = [o.label for o in read_annotations(out / f"tls/{name}.geojson")]
+        assert row["count_SEL-TLS"] == said.count("SEL-TLS")
         assert row["per_mm2"] == pytest.approx(row["count"] / row["tissue_mm2"], rel=1e-4)
 
 

@@ -41,7 +41,8 @@ def peak_gb(*arguments: object) -> float:
     """The peak memory of a Python process with these arguments."""
     # A child's count starts from its parent's, so a small process stands between.
     launcher = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=-3); "
+        "import resource, subprocess, sys; "
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     command = [sys.executable, "-c", launcher, sys.executable, *map(str, arguments)]
