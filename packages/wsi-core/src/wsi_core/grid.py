@@ -6,6 +6,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+MAX_TILES = 5_000_000
+MAX_COORDINATE = 1_000_000_000
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TileGrid:

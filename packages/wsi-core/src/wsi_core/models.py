@@ -16,11 +16,13 @@ from pydantic_core import from_json
 from safetensors import SafetensorError
 
 from wsi_core.atomic import atomic_write
-from wsi_core.errors import InputError
+from wsi_core.errors import InputError, check_limit, refusing
+from wsi_core.errors import describe_invalid as describe_invalid
 
 FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "weights.safetensors"
+MAX_CONFIG_MB = 64
 Value = TypeVar("Value")
 _GENERATOR = threading.RLock()
 
@@ -134,13 +136,14 @@ class ModelConfig(BaseModel):
     def load(cls, folder: str | Path) -> Self:
         path = Path(folder, CONFIG_FILE)
         remedy = f"Give the output folder of `wsi-cli {cls.made_by}`."
-        try:
-            stated = dict(from_json(path.read_bytes()))
-        except (OSError, TypeError, ValueError) as error:
-            raise InputError(folder, f"it has no readable {CONFIG_FILE}", remedy) from error
+        with refusing(folder, f"it has no readable {CONFIG_FILE}", remedy):
+            check_limit(path, path.stat().st_size / 2**20, MAX_CONFIG_MB, "MB", remedy)
+            stated = dict(from_json(path.read_text("utf-8-sig"), allow_inf_nan=False))
         if stated.get("kind") != cls.model_fields["kind"].default:
             raise InputError(folder, f"this model's kind is {stated.get('kind')}", remedy)
-        if stated.get("format_version") != FORMAT_VERSION:
+        if not isinstance(stated.get("format_version"), int):
+            raise InputError(path, "it states no format_version", remedy)
+        if stated["format_version"] != FORMAT_VERSION:
             raise InputError(folder, "a newer release wrote this model", "Upgrade the toolkit.")
         try:
             return cls.model_validate(stated)
@@ -159,14 +162,15 @@ def save_weights(folder: str | Path, network: torch.nn.Module, name: str = WEIGH
 
 
 def load_weights(folder: str | Path, network: torch.nn.Module, name: str = WEIGHTS_FILE) -> None:
-    path = Path(folder, name)
+    path, remedy = Path(folder, name), "Copy the whole model folder again."
     try:
-        network.load_state_dict(safetensors.torch.load_file(path))
-    except (OSError, RuntimeError, SafetensorError) as error:
+        weights = safetensors.torch.load_file(path)
+        network.load_state_dict(weights)
+    except (MemoryError, OSError, RuntimeError, SafetensorError) as error:
         cause = f"the weights are missing, damaged or not those that {CONFIG_FILE} describes"
-        raise InputError(path, cause, "Copy the whole model folder again.") from error
-
-
-def describe_invalid(error: ValidationError) -> str:
-    """Pydantic's findings on one line."""
-    return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        raise InputError(path, cause, remedy) from error
+    for key, own in network.state_dict().items():
+        # Loading casts to the network's types without a word.
+        if own.is_floating_point() != weights[key].is_floating_point() or not own.isfinite().all():
+            cause = f"the weights of {key} are NaN, infinite or of the wrong type"
+            raise InputError(path, cause, "Copy the model folder again, or train it again.")

@@ -3,16 +3,22 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from wsi_core.grid import MAX_COORDINATE
+
 
 def corners(values: ArrayLike) -> NDArray[np.float64]:
     points = np.asarray(values, np.float64)
-    if points.ndim != 2 or points.shape[1] != 2 or not np.isfinite(points).all():
+    if points.ndim != 2 or points.shape[1] != 2:
         raise ValueError(f"its coordinates, of shape {points.shape}, are not pairs of numbers")
+    if not (np.abs(points) <= MAX_COORDINATE).all():
+        raise ValueError(f"some coordinates are NaN, infinite or beyond {MAX_COORDINATE:,}")
     return points
 
 
 def to_positions(points: NDArray[np.float64], step: float) -> NDArray[np.float64]:
     """In steps. Corners that only drift off one lattice, as rounding makes them, are put on it."""
+    if not 0 < step < np.inf:
+        raise ValueError(f"its tiles are {step:g} apart")
     positions = points / step
     for axis in positions.T if len(points) else ():
         values, index = np.unique(axis, return_inverse=True)

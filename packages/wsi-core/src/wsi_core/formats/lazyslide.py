@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from wsi_core.bag import EncoderIdentity, TileBag
-from wsi_core.errors import InputError
+from wsi_core.errors import InputError, check_limit
+from wsi_core.formats.arrays import check_array, check_written
 from wsi_core.formats.lattice import corners, to_positions
-from wsi_core.grid import TileGrid
+from wsi_core.grid import MAX_TILES, TileGrid
 
 # A WKB polygon with one ring: byte order, type, ring count and point count, then the points.
 _WKB_HEADER_BYTES = 13
@@ -41,12 +42,19 @@ def read(path: Path) -> TileBag | None:
     tile_set = table.attrs["region"]
     spec, slide = specs[tile_set], root.attrs.get("slide_properties", {})
 
-    shapes = parquet.read_table(store / "shapes" / tile_set / "shapes.parquet").to_pydict()
+    features, tiles = table["X"], table["obs/tile_id"]
+    check_array(path, features)
+    check_array(path, tiles)
+    if features.size and not features.shards:
+        check_written(features, features.nchunks_initialized)
+    with parquet.ParquetFile(store / "shapes" / tile_set / "shapes.parquet") as file:
+        check_limit(path, file.metadata.num_rows, MAX_TILES, "tiles", "Use larger tiles.")
+        shapes = file.read(["tile_id", "geometry"]).to_pydict()
     boxes = dict(zip(shapes["tile_id"], shapes["geometry"], strict=True))
-    rings = [
-        np.frombuffer(boxes[tile], "<f8", offset=_WKB_HEADER_BYTES)
-        for tile in table["obs/tile_id"][:].tolist()
-    ]
+    ids = tiles[:].tolist()
+    if len(boxes.keys() & ids) != len(ids):
+        raise ValueError("its table's tiles are repeated, or are not among its shapes")
+    rings = [np.frombuffer(boxes[tile], "<f8", offset=_WKB_HEADER_BYTES) for tile in ids]
     coords = corners(np.reshape(rings, (len(rings), 5, 2)).min(axis=1))
     grid = TileGrid(
         positions=to_positions(coords, int(spec["stride_width"] * spec["base_downsample"])),
@@ -58,4 +66,4 @@ def read(path: Path) -> TileBag | None:
         slide_size_px=(slide["shape"][1], slide["shape"][0]) if "shape" in slide else None,
     )
     encoder = EncoderIdentity(name.removesuffix(f"_{tile_set}"))
-    return TileBag(np.asarray(table["X"][:], np.float32), grid, encoder)
+    return TileBag(np.asarray(features[:], np.float32), grid, encoder)

@@ -10,6 +10,8 @@ import numpy as np
 from wsi_core.atomic import atomic_write
 from wsi_core.bag import EncoderIdentity, TileBag
 from wsi_core.errors import InputError
+from wsi_core.formats.hdf5 import open_hdf5, read_array
+from wsi_core.formats.lattice import corners
 from wsi_core.grid import TileGrid
 
 FORMAT_VERSION = 1
@@ -44,15 +46,18 @@ def write_bag(path: str | Path, bag: TileBag) -> None:
 
 
 def read(path: Path) -> TileBag | None:
-    with h5py.File(path, locking=False) as file:
+    with open_hdf5(path) as file:
         if _VERSION_KEY not in file.attrs:
             return None
         stated = {key: np.asarray(value).tolist() for key, value in file.attrs.items()}
         if stated[_VERSION_KEY] > FORMAT_VERSION:
             raise InputError(path, "a newer release wrote this bag", "Upgrade the toolkit.")
-        positions = file["positions"][:]
-        coords = file["coords"][:] if "coords" in file else None
-        features = file["features"][:] if "features" in file else np.empty((len(positions), 0))
+        positions = read_array(file, "positions", np.float64)
+        coords, features = None, np.empty((len(positions), 0), np.float32)
+        if "coords" in file:
+            coords = corners(read_array(file, "coords", np.float64)).astype(np.int64)
+        if "features" in file:
+            features = read_array(file, "features", np.float32)
     if "slide_size_px" in stated:
         stated["slide_size_px"] = tuple(stated["slide_size_px"])
     grid = TileGrid(
@@ -69,6 +74,4 @@ def read(path: Path) -> TileBag | None:
             if key.startswith("encoder_")
         }
         encoder = EncoderIdentity(**known)
-    return TileBag(
-        np.asarray(features, np.float32), grid, encoder, *(stated.get(key) for key in _BAG_KEYS)
-    )
+    return TileBag(features, grid, encoder, *(stated.get(key) for key in _BAG_KEYS))

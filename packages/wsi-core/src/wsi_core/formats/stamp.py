@@ -2,20 +2,21 @@
 
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from wsi_core.bag import EncoderIdentity, TileBag
+from wsi_core.formats.hdf5 import open_hdf5, read_array
 from wsi_core.formats.lattice import corners, to_positions
 from wsi_core.grid import TileGrid
 
 
 def read(path: Path) -> TileBag | None:
-    with h5py.File(path, locking=False) as file:
+    with open_hdf5(path) as file:
         if "feats" not in file or "coords" not in file:
             return None
         stated = dict(file.attrs)
-        features, coords = np.asarray(file["feats"], np.float32), corners(file["coords"])
+        features = read_array(file, "feats", np.float32)
+        coords = corners(read_array(file, "coords", np.float64))
     tile_um = stated.get("tile_size_um", stated.get("tile_size"))
     # The oldest files state nothing: their tiles are 256 µm, read as 224 px, and 224 units apart.
     size_px = stated.get("tile_size_px", None if tile_um else 224)

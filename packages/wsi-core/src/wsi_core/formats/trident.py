@@ -2,20 +2,21 @@
 
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from wsi_core.bag import EncoderIdentity, TileBag
+from wsi_core.formats.hdf5 import open_hdf5, read_array
 from wsi_core.formats.lattice import corners, to_positions
 from wsi_core.grid import TileGrid
 
 
 def read(path: Path) -> TileBag | None:
-    with h5py.File(path, locking=False) as file:
+    with open_hdf5(path) as file:
         if "features" not in file or "patch_size_level0" not in file.get("coords", file).attrs:
             return None
         stated, encoder = dict(file["coords"].attrs), file["features"].attrs.get("encoder", "None")
-        features, coords = np.asarray(file["features"], np.float32), corners(file["coords"])
+        features = read_array(file, "features", np.float32)
+        coords = corners(read_array(file, "coords", np.float64))
     if features.ndim == 1 and features.size:
         return None  # One vector for the whole slide.
     span, size = int(stated["patch_size_level0"]), int(stated["patch_size"])
