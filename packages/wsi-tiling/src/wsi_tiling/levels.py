@@ -77,6 +77,12 @@ def stretched_factors(reader: Reader, stored: int) -> tuple[float, float]:
     return width / columns, height / rows
 
 
+def shows_the_slide(reader: Reader, stored: int) -> bool:
+    """A level of another shape than level 0 is padded, damaged, or a picture of something else."""
+    across, down = stretched_factors(reader, stored)
+    return abs(across / down - 1) <= 0.005 + 2 / min(reader.levels[stored].size_px)
+
+
 def measure_factors(reader: Reader, stored: int) -> tuple[float, float]:
     """How many level-0 pixels one pixel of a stored level spans, in x and in y.
 

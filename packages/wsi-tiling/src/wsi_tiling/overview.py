@@ -11,6 +11,7 @@ from wsi_tiling.levels import blank, read_box
 from wsi_tiling.readers.base import Box, Level, Pixels
 
 _PART_BLOCKS = 8
+_PART_PX = 4096
 
 
 def build_overview(
@@ -19,7 +20,8 @@ def build_overview(
     """The bounds, `downsample` times smaller, and the share of blocks that are damaged (white)."""
     left, top, width, height = bounds_px
     picture = np.empty((math.ceil(height / downsample), math.ceil(width / downsample), 3), np.uint8)
-    step = max(1, int(_PART_BLOCKS * max(level.block_px) * min(factors) / downsample))
+    side = min(_PART_BLOCKS * max(level.block_px), _PART_PX + max(level.block_px))
+    step = max(1, int(side * min(factors) / downsample))
     seen, damaged = set(), set()
 
     def block(column: int, row: int) -> Pixels:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from wsi_core import InputError
-from wsi_tiling.levels import blank, measure_factors, read_box, stretched_factors
+from wsi_tiling.levels import blank, measure_factors, read_box, shows_the_slide, stretched_factors
 from wsi_tiling.overview import build_overview
 from wsi_tiling.readers.base import Box, Level, Pixels, Reader
 from wsi_tiling.readers.registry import open_reader
@@ -33,6 +33,7 @@ class Slide:
         self.downsamples = tuple(
             sum(stretched_factors(reader, level.stored)) / 2 for level in reader.levels
         )
+        self._usable = [own.stored for own in reader.levels if shows_the_slide(reader, own.stored)]
         self._factors: dict[int, tuple[float, float]] = {}
         self._reader = reader
 
@@ -70,7 +71,7 @@ class Slide:
         Without `exact`, it may lie up to one of its pixels off, and alias a little.
         """
         limit = downsample * _LEVEL_TOLERANCE
-        stored = max((i for i, factor in enumerate(self.downsamples) if factor <= limit), default=0)
+        stored = max((i for i in self._usable if self.downsamples[i] <= limit), default=0)
         if exact and stored not in self._factors:
             self._factors[stored] = measure_factors(self._reader, stored)
         across, down = self._factors[stored] if exact else stretched_factors(self._reader, stored)

@@ -8,11 +8,11 @@ import shapely
 from numpy.typing import NDArray
 
 from wsi_core import InputError, TileGrid
+from wsi_core.grid import MAX_TILES
 from wsi_tiling.readers.base import Box
 from wsi_tiling.slide import Slide
 from wsi_tiling.tissue import Tissue
 
-MAX_TILES = 5_000_000
 MAX_ENLARGEMENT = 8
 
 

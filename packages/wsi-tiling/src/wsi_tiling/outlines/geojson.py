@@ -2,44 +2,94 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from shapely.geometry import mapping, shape
+from shapely.geometry import mapping
 
-from wsi_core import TileGrid, atomic_path, atomic_write
+from wsi_core import InputError, TileGrid, atomic_path, atomic_write
 from wsi_tiling.masks import place, repair
+from wsi_tiling.outlines.limits import MAX_FILE_MB, check_counts, check_nesting
 from wsi_tiling.outlines.outline import Frame, Outline
+from wsi_tiling.outlines.shapes import Ring, build_shapes
 from wsi_tiling.slide import Slide
 
 _SEAL = "unreviewed_sha256"
-_MAX_SEALED_BYTES = 2**28
+_NO_AREA = ("Point", "MultiPoint", "LineString", "MultiLineString")
 _GREY = (128, 128, 128)
 
 
 def read(path: Path, frame: Frame) -> list[Outline]:
-    document = json.loads(path.read_bytes().strip() or b"[]")
-    if isinstance(document, dict):
-        document = document.get("features", [document])
-    outlines = []
-    for feature in document:
-        properties = feature.get("properties") or {}
-        geometry = repair(shape(feature.get("geometry", feature) or shapely.Polygon()))
-        measured = properties.get("measurements")
-        numbers = {k: float(v) for k, v in measured.items()} if isinstance(measured, dict) else {}
-        outline = Outline(_label(properties.get("classification")), geometry, numbers)
-        outlines.append(frame.scaled(outline, from_bounds=True))
-    return outlines
+    document = _parse(path, path.read_bytes())
+    features = document.get("features", [document]) if isinstance(document, dict) else document
+    if not isinstance(features, list):
+        raise ValueError("it is not a list of features")
+    check_counts(path, outlines=len(features))
+    labels, shapes, measurements = [], [], []
+    for number, feature in enumerate(features, 1):
+        try:
+            properties = feature.get("properties") or {}
+            shapes.append(list(_polygons(path, feature.get("geometry", feature))))
+            labels.append(_label(properties.get("classification")))
+            measurements.append(_numbers(properties.get("measurements")))
+        except InputError:
+            raise
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise ValueError(f"feature {number} is not valid GeoJSON: {error}") from error
+    geometries = frame.placed(build_shapes(path, shapes), from_bounds=True)
+    return list(map(Outline, labels, geometries, measurements))
+
+
+def _parse(path: Path, content: bytes) -> Any:
+    # Counted in the text, which takes a tenth of the memory that it does once parsed.
+    check_counts(path, outlines=content.count(b'"coordinates"'), vertices=content.count(b"["))
+    try:
+        return json.loads(content)
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
+
+
+def _polygons(path: Path, geometry: Any, depth: int = 0) -> Iterator[list[Ring]]:
+    check_nesting(path, depth)
+    if geometry is None or (kind := geometry.get("type")) in _NO_AREA:
+        return
+    if kind == "GeometryCollection":
+        for part in geometry["geometries"]:
+            yield from _polygons(path, part, depth + 1)
+    elif kind in ("Polygon", "MultiPolygon"):
+        for polygon in [geometry["coordinates"]] if kind == "Polygon" else geometry["coordinates"]:
+            yield list(map(_ring, polygon))
+    else:
+        raise ValueError(f"its geometry's type is {kind}")
+
+
+def _ring(points: Any) -> Ring:
+    ring = np.array(points, np.float64)
+    if points != [] and ring.shape[1:] not in ((2,), (3,), (4,)):
+        raise ValueError("its coordinates are not rings of x, y pairs")
+    return ring[..., :2]
 
 
 def _label(classification: Any) -> str | None:
     if isinstance(classification, dict):
         classification = classification.get("name") or ": ".join(classification.get("names", ()))
     return (classification or "").strip() or None
+
+
+def _numbers(measurements: Any) -> dict[str, float]:
+    """Less those that are missing, which QuPath writes as "NaN"."""
+    numbers = {}
+    for name, value in measurements.items() if isinstance(measurements, dict) else ():
+        with suppress(TypeError, ValueError):
+            if math.isfinite(number := float(value)):
+                numbers[name] = number
+    return numbers
 
 
 def write_annotations(
@@ -82,11 +132,13 @@ def _checksum(features: Any) -> str:
 
 def is_sealed(path: Path) -> bool:
     """An edit breaks the seal, and so does an export from QuPath, which leaves it out."""
-    try:
-        document = json.loads(path.read_bytes()) if path.stat().st_size < _MAX_SEALED_BYTES else {}
-        return document[_SEAL] == _checksum(document["features"])
-    except (LookupError, OSError, RecursionError, TypeError, ValueError):
-        return False  # Another format, or a fault that reading it will name.
+    # Another format, or a fault that reading it will name.
+    with suppress(LookupError, MemoryError, OSError, RecursionError, TypeError, ValueError):
+        content = path.read_bytes() if path.stat().st_size <= MAX_FILE_MB * 2**20 else b""
+        if _SEAL.encode() in content:
+            document = _parse(path, content)
+            return document[_SEAL] == _checksum(document["features"])
+    return False
 
 
 def write_tiles(

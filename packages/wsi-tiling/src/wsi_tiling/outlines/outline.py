@@ -1,8 +1,10 @@
 """One labelled region of a slide."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from wsi_tiling.masks import place
@@ -34,6 +36,8 @@ class Frame:
     scale: float = 1.0
     """Level-0 pixels per unit of the file's coordinates."""
 
-    def scaled(self, outline: Outline, *, from_bounds: bool = False) -> Outline:
+    def placed(
+        self, geometries: NDArray[np.object_], *, from_bounds: bool = False
+    ) -> NDArray[np.object_]:
         origin = self.bounds_px[:2] if from_bounds and self.bounds_px else (0, 0)
-        return replace(outline, geometry=place(outline.geometry, origin, self.scale))
+        return place(geometries, origin, self.scale)

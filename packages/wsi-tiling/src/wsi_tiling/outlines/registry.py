@@ -1,13 +1,17 @@
 """Reads an outline file with the reader for its extension."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable
+from itertools import compress
 from pathlib import Path
 
-from shapely.errors import ShapelyError
+import shapely
 
 from wsi_core import InputError
+from wsi_core.errors import check_limit, refusing
 from wsi_tiling.outlines import geojson, label_mask, xml_formats
+from wsi_tiling.outlines.limits import MAX_FILE_MB, SMALLER, check_counts
 from wsi_tiling.outlines.outline import Frame, Outline
 from wsi_tiling.slide import Slide
 
@@ -24,16 +28,6 @@ READERS: dict[str, Callable[[Path, Frame], Iterable[Outline]]] = {
 }
 ANNOTATION_SUFFIXES = tuple(READERS)
 MASK_SUFFIXES = tuple(suffix for suffix, read in READERS.items() if read is label_mask.read)
-MAX_FILE_BYTES = 512 * 2**20
-_MALFORMED = (
-    AttributeError,
-    LookupError,
-    RecursionError,
-    ShapelyError,
-    SyntaxError,
-    TypeError,
-    ValueError,
-)
 
 
 def read_annotations(
@@ -54,16 +48,20 @@ def read_annotations(
         raise InputError(path, "there is no such file", "Check the path.")
     if path.suffix.lower() not in READERS:
         raise InputError(path, "outlines of this kind cannot be read", remedy)
-    if path.stat().st_size > MAX_FILE_BYTES:
-        cause = f"it is over the limit of {MAX_FILE_BYTES >> 20} MB"
-        raise InputError(path, cause, "Export the annotations without the detected cells.")
-    try:
+    if not 0 < frame.scale < math.inf:
+        raise InputError(path, "the scale of its outlines is not positive", "Give µm per pixel.")
+    check_limit(path, path.stat().st_size / 2**20, MAX_FILE_MB, "MB", SMALLER)
+    with refusing(path, "it does not hold readable outlines", remedy):
+        if path.suffix.lower() not in MASK_SUFFIXES and _is_blank(path):
+            _log.warning("%s: the file is empty, so the slide has no outlines", path)
+            return []
         shapes = list(READERS[path.suffix.lower()](path, frame))
-    except InputError:
-        raise
-    except (OSError, *_MALFORMED) as error:
-        raise InputError(path, f"it does not hold readable outlines ({error})", remedy) from error
-    outlines = [shape for shape in shapes if shape.geometry.area > 0]
+    check_counts(path, outlines=len(shapes))
+    outlines = list(compress(shapes, shapely.area([shape.geometry for shape in shapes]) > 0))
     if skipped := len(shapes) - len(outlines):
         _log.warning("%s: %d points or lines enclose no area, and are left out", path, skipped)
     return outlines
+
+
+def _is_blank(path: Path) -> bool:
+    return path.stat().st_size < 1024 and not path.read_text("utf-8-sig", "replace").strip()

@@ -14,6 +14,7 @@ from openslide import lowlevel
 from openslide_bin import libopenslide1
 
 from wsi_tiling.readers.base import REDUCTIONS, Box, Level, Pixels, reduced
+from wsi_tiling.readers.limits import check_size, check_tile_size
 
 # Larger blocks are slower: OpenSlide maps fresh memory for each.
 _BLOCK_PX = 256
@@ -33,6 +34,10 @@ class OpenSlideReader:
         stated = {name: lowlevel.get_property_value(handle, name) for name in names}
         numbers = range(lowlevel.get_level_count(handle))
         sizes = [lowlevel.get_level_dimensions(handle, number) for number in numbers]
+        for number, size in enumerate(sizes):
+            check_size(path, *size)
+            tile = f"openslide.level[{number}].tile"
+            check_tile_size(path, *(int(stated.get(f"{tile}-{s}", 0)) for s in ("width", "height")))
         self.vendor = stated["openslide.vendor"]
         width, height = sizes[0]
         self.bounds_px = (
@@ -41,6 +46,7 @@ class OpenSlideReader:
             int(stated.get("openslide.bounds-width", width)),
             int(stated.get("openslide.bounds-height", height)),
         )
+        check_size(path, *self.bounds_px[2:])
         x, y = stated.get("openslide.mpp-x"), stated.get("openslide.mpp-y")
         self.stated_mpp = (float(x), float(y or x)) if x else None
         power = stated.get("openslide.objective-power")

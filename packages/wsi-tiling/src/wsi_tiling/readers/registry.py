@@ -6,10 +6,12 @@ from pathlib import Path
 import openslide
 
 from wsi_core import InputError
+from wsi_core.errors import refusing
 from wsi_tiling.readers.base import Reader
 from wsi_tiling.readers.dicom import name_dicom_slides, series_of
 from wsi_tiling.readers.image_reader import ImageReader
 from wsi_tiling.readers.openslide_reader import OpenSlideReader
+from wsi_tiling.readers.tiff_layout import check_slide
 from wsi_tiling.readers.tiff_reader import FAST_VENDORS, TiffReader
 
 _SCANNER_SUFFIXES = (
@@ -27,18 +29,17 @@ def open_reader(path: Path, *, fast: bool = True) -> Reader:
         raise InputError(path, "it is a folder", "Name a file; for DICOM, any one of the series.")
     if not path.is_file():
         raise InputError(path, "there is no such file", "Check the path.")
-    try:
+    remedy = "Copy it again with any folder that belongs to it, or export it as a tiled TIFF."
+    with refusing(path, "it cannot be opened as a slide", remedy):
+        if not path.stat().st_size:
+            raise ValueError("the file is empty")
         # A scanner's own file may be a JPEG preview (.mrxs), so it never opens as a picture.
         vendor = openslide.OpenSlide.detect_format(path)
         if vendor is None and path.suffix.lower() in _IMAGE_SUFFIXES:
             return ImageReader(path)
+        if vendor in FAST_VENDORS:
+            check_slide(path)
         return TiffReader(path) if fast and vendor in FAST_VENDORS else OpenSlideReader(path)
-    except OSError as error:
-        raise InputError(
-            path,
-            f"it cannot be opened as a slide ({error})",
-            "Copy it again with any folder that belongs to it, or export it as a tiled TIFF.",
-        ) from error
 
 
 def name_slides(files: Sequence[Path]) -> dict[Path, str]:

@@ -5,6 +5,7 @@ OpenSlide still opens the file, states its metadata, and serves any level that f
 
 import math
 import os
+import struct
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,6 +24,7 @@ from wsi_tiling.readers.openslide_reader import OpenSlideReader
 
 FAST_VENDORS = ("aperio", "generic-tiff")
 _JPEG_2000 = (COMPRESSION.APERIO_JP2000_RGB, COMPRESSION.APERIO_JP2000_YCBC)
+_JPEG_2000_START = b"\xff\x4f\xff\x51"
 # Adobe's marker for "these channels are RGB". TIFF says so in a tag, which a codec never sees.
 _RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _MAX_TILE_BYTES = 64 * 2**20
@@ -54,9 +56,9 @@ class TiffReader(OpenSlideReader):
                 if page is None or page.dtype != np.uint8:
                     return []
                 tiles = _StoredTiles(self, page, reference)
-        except tifffile.TiffFileError:
-            return []
-        if not tiles.match_reference():
+            if not tiles.match_reference():
+                return []
+        except Exception:  # Whatever is wrong with the header, OpenSlide reads it or reports it.
             return []
         full = replace(
             reference,
@@ -88,6 +90,11 @@ class TiffReader(OpenSlideReader):
         super().close()
 
 
+def _jpeg_2000_size(data: bytes) -> tuple[int, int]:
+    right, bottom, left, top = struct.unpack_from(">4I", data, data.index(_JPEG_2000_START) + 8)
+    return right - left, bottom - top
+
+
 class _StoredTiles:
     def __init__(self, reader: TiffReader, page: tifffile.TiffPage, reference: Level) -> None:
         self._reader, self._reference = reader, reference
@@ -106,20 +113,26 @@ class _StoredTiles:
             return cv2.resize(
                 self._from_reference(column, row), (width, height), interpolation=cv2.INTER_AREA
             )
-        data = self._reader.read_bytes(self._offsets[index], self._counts[index])
         try:
+            data = self._reader.read_bytes(self._offsets[index], self._counts[index])
+            # A tile states its own size, which must not decide how much memory is taken.
             if self._compression == COMPRESSION.JPEG:
                 pixels = simplejpeg.decode_jpeg(
-                    self._header + data[2:], min_height=height, min_width=width
+                    self._header + data[2:],
+                    min_height=height,
+                    min_width=width,
+                    buffer=np.empty(height * width * 3, np.uint8),
                 )
             elif self._compression in _JPEG_2000:
+                if (size := _jpeg_2000_size(data)) != (width, height):
+                    raise ValueError(f"a stored tile has the size {size}")
                 pixels = imagecodecs.jpeg2k_decode(data, numthreads=1)
             else:
                 pixels = np.asarray(self._decode_any(data, index)[0])[0]
-        except (RuntimeError, ValueError) as error:
+        except (RuntimeError, ValueError, struct.error) as error:
             raise OSError(error) from error
-        if pixels.shape != (height, width, 3):
-            raise OSError(f"a stored tile has the shape {pixels.shape}")
+        if pixels.shape != (height, width, 3) or pixels.dtype != np.uint8:
+            raise OSError(f"a stored tile is {pixels.dtype} of shape {pixels.shape}")
         if self._compression == COMPRESSION.APERIO_JP2000_YCBC:
             return cv2.cvtColor(pixels[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB)
         return pixels
@@ -135,12 +148,9 @@ class _StoredTiles:
         row, column = divmod(int(np.argmax(self._counts)), self._columns)
         width, height = self._reference.size_px
         inside = np.s_[: height - row * self.height, : width - column * self.width]
-        try:
-            ours, theirs = (
-                self.decode(1, column, row)[inside],
-                self._from_reference(column, row)[inside],
-            )
-        except OSError:
-            return False
+        ours, theirs = (
+            self.decode(1, column, row)[inside],
+            self._from_reference(column, row)[inside],
+        )
         # Blurred, since OpenSlide interpolates on a level whose factor is not whole.
         return cv2.PSNR(cv2.blur(ours, (5, 5)), cv2.blur(theirs, (5, 5))) > _MIN_AGREEMENT_DB
