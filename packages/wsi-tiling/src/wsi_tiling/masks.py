@@ -19,11 +19,15 @@ def polygons_of(geometry: BaseGeometry) -> list[shapely.Polygon]:
 def repair(geometry: BaseGeometry) -> BaseGeometry:
     """A valid polygon or multipolygon that covers what `geometry` encloses."""
     if not geometry.is_valid:
-        geometry = shapely.make_valid(geometry, method="structure", keep_collapsed=False)
+        parts = shapely.get_parts(geometry)
+        broken = ~shapely.is_valid(parts)
+        parts[broken] = shapely.make_valid(parts[broken], method="structure", keep_collapsed=False)
+        # Joins only the parts that touch, where make_valid would overlay them all.
+        geometry = parts[0] if len(parts) == 1 else shapely.disjoint_subset_union_all(parts)
     if isinstance(geometry, shapely.Polygon | shapely.MultiPolygon):
         return geometry
-    parts = polygons_of(geometry)
-    return shapely.union_all(parts) if parts else shapely.Polygon()
+    polygons = polygons_of(geometry)
+    return shapely.union_all(polygons) if polygons else shapely.Polygon()
 
 
 def trace(mask: NDArray[np.bool_]) -> BaseGeometry:

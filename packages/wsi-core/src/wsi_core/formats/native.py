@@ -10,6 +10,7 @@ import numpy as np
 from wsi_core.atomic import atomic_write
 from wsi_core.bag import EncoderIdentity, TileBag
 from wsi_core.errors import InputError
+from wsi_core.formats.attributes import read_attributes
 from wsi_core.formats.hdf5 import open_hdf5, read_array
 from wsi_core.formats.lattice import corners
 from wsi_core.grid import TileGrid
@@ -49,7 +50,7 @@ def read(path: Path) -> TileBag | None:
     with open_hdf5(path) as file:
         if _VERSION_KEY not in file.attrs:
             return None
-        stated = {key: np.asarray(value).tolist() for key, value in file.attrs.items()}
+        stated = read_attributes(path)
         if stated[_VERSION_KEY] > FORMAT_VERSION:
             raise InputError(path, "a newer release wrote this bag", "Upgrade the toolkit.")
         positions = read_array(file, "positions", np.float64)

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from wsi_core.bag import EncoderIdentity, TileBag
+from wsi_core.formats.attributes import read_attributes
 from wsi_core.formats.hdf5 import open_hdf5, read_array
 from wsi_core.formats.lattice import corners, to_positions
 from wsi_core.grid import TileGrid
@@ -14,7 +15,7 @@ def read(path: Path) -> TileBag | None:
     with open_hdf5(path) as file:
         if "feats" not in file or "coords" not in file:
             return None
-        stated = dict(file.attrs)
+        stated = read_attributes(path)
         features = read_array(file, "feats", np.float32)
         coords = corners(read_array(file, "coords", np.float64))
     tile_um = stated.get("tile_size_um", stated.get("tile_size"))

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from wsi_core.bag import EncoderIdentity, TileBag
+from wsi_core.formats.attributes import read_attributes
 from wsi_core.formats.hdf5 import open_hdf5, read_array
 from wsi_core.formats.lattice import corners, to_positions
 from wsi_core.grid import TileGrid
@@ -14,7 +15,8 @@ def read(path: Path) -> TileBag | None:
     with open_hdf5(path) as file:
         if "features" not in file or "patch_size_level0" not in file.get("coords", file).attrs:
             return None
-        stated, encoder = dict(file["coords"].attrs), file["features"].attrs.get("encoder", "None")
+        stated = read_attributes(path, "coords")
+        encoder = read_attributes(path, "features").get("encoder", "None")
         features = read_array(file, "features", np.float32)
         coords = corners(read_array(file, "coords", np.float64))
     if features.ndim == 1 and features.size:

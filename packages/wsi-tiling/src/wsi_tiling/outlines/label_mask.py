@@ -42,10 +42,7 @@ def read(path: Path, frame: Frame) -> Iterator[Outline]:
     if len(classes) > _MAX_CLASSES:
         cause = f"with {len(classes)} different values it is not a label mask"
         raise InputError(path, cause, "Save it without smoothing or JPEG compression.")
-    if (
-        classes.dtype.kind == "f"
-        and not (np.isfinite(classes) & (classes == classes.round())).all()
-    ):
+    if not all(float(value).is_integer() for value in classes):
         cause = "some of its values are not whole numbers"
         raise InputError(path, cause, "Save each pixel's class, not a probability.")
     x, y, width, height = _extent(path, frame, values.shape[::-1])

@@ -8,7 +8,7 @@ MAX_FILE_MB = 512
 MAX_OUTLINES = 1_000_000
 MAX_VERTICES = 10_000_000
 MAX_NESTING = 32
-MAX_CROSSINGS = 200_000
+MAX_CROSSINGS = 100_000
 SMALLER = "Export the annotations without the detected cells, or simplify them."
 
 

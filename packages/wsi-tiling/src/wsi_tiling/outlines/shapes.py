@@ -1,5 +1,6 @@
 """From the points in a file to valid polygons, for all of its shapes at once."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -54,7 +55,7 @@ def check_points(points: Ring) -> None:
 
 def _check_crossings(path: Path, geometry: BaseGeometry) -> None:
     """A scribble of n vertices crosses itself up to n² times, and its repair would take hours."""
-    if shapely.get_num_coordinates(geometry) ** 2 <= 2 * MAX_CROSSINGS:
+    if shapely.get_num_coordinates(geometry) <= math.sqrt(2 * MAX_CROSSINGS):
         return
     rings = shapely.get_rings(shapely.get_parts(geometry))
     points, ring = shapely.get_coordinates(rings, return_index=True)

@@ -100,7 +100,7 @@ def _cut(shapes: NDArray[np.object_], holes: NDArray[np.object_]) -> NDArray[np.
     cuts &= shapely.intersects(holes[hole], shapes[shape])
     indices, starts = np.unique(shape[cuts], return_index=True)
     for index, own in zip(indices, np.split(holes[hole[cuts]], starts)[1:], strict=True):
-        shapes[index] = repair(shapes[index].difference(shapely.union_all(own)))
+        shapes[index] = repair(shapes[index].difference(shapely.disjoint_subset_union_all(own)))
     return shapes
 
 
