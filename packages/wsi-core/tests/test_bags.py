@@ -119,3 +119,10 @@ def test_some_rows_are_read_as_the_whole_bag_has_them(tmp_path, dim):
     np.save(tmp_path / "features.npy", np.c_[np.ones(20), positions, features])
     for path in tmp_path.iterdir():
         np.testing.assert_array_equal(read_rows(path, rows, dim), features[rows])
+
+
+def test_features_compare_only_if_weights_and_preprocessing_agree():
+    encoder = make_bag().encoder
+    assert encoder.computes_the_same_as(replace(encoder, name="e@elsewhere"))
+    assert not encoder.computes_the_same_as(replace(encoder, preprocessing="resize 256"))
+    assert not encoder.computes_the_same_as(replace(encoder, weights_sha256="abd"))

@@ -1,17 +1,29 @@
 """The same tiles, written as each tool writes them."""
 
+import os
 import pickle
+import shutil
 import struct
+import subprocess
+import sys
+import zlib
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+from numpy.lib.format import open_memmap
 
-from wsi_core import InputError, name_bags, read_bag
+from wsi_core import InputError, TileBag, TileGrid, name_bags, read_bag, read_rows, write_bag
 
 TILES = np.random.default_rng(0).permutation(np.argwhere(np.ones((60, 5))))[:200]
 FEATURES = np.random.default_rng(1).normal(size=(200, 4)).astype(np.float16).astype(np.float32)
+
+
+def ours(folder):
+    grid = TileGrid(positions=TILES * 1.0, coords=TILES * 448, span_px=448, size_px=224, mpp=0.5)
+    write_bag(folder / "a.h5", TileBag(FEATURES, grid, patient="007"))
+    return folder / "a.h5"
 
 
 def clam(folder):
@@ -151,3 +163,178 @@ def test_a_bag_opens_while_another_process_holds_a_lock_on_it(tmp_path):
     with path.open("rb") as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         assert len(read_bag(path)) == 200
+
+
+@pytest.mark.parametrize("write", [clam, trident, stamp, owkin, ours])
+def test_a_mutated_bag_is_sound_or_refused_by_name(tmp_path, write):
+    path, rng, refused = write(tmp_path), np.random.default_rng(0), 0
+    content = np.fromfile(path, np.uint8)
+    for _ in range(80):
+        mutated = content.copy()
+        mutated[rng.integers(200 if write is owkin else 2000, size=3)] = rng.integers(256, size=3)
+        mutated.tofile(path)
+        try:
+            bag = read_bag(path)
+        except InputError as error:
+            refused += 1
+            assert error.source == str(path) and error.remedy
+        else:
+            assert np.isfinite(bag.grid.positions).all() and np.isfinite(bag.features).all()
+    assert refused
+
+
+@pytest.mark.parametrize("write", [clam, trident, stamp, owkin, ours])
+def test_a_cut_empty_or_mislabelled_bag_is_refused(tmp_path, write):
+    content = (path := write(tmp_path)).read_bytes()
+    for bad in (content[:-1], content[:100], b"", b"slide,x,y\n", b"PK\x03\x04" + bytes(99)):
+        path.write_bytes(bad)
+        for read in (read_bag, lambda path: read_rows(path, np.array([0]), 4)):
+            with pytest.raises(InputError, match=f"{path.name}: .*Copy it again"):
+                read(path)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e30])
+@pytest.mark.parametrize(
+    ("write", "name"),
+    [
+        (clam, "coords"),
+        (trident, "coords"),
+        (stamp, "coords"),
+        (ours, "coords"),
+        (ours, "positions"),
+    ],
+)
+def test_coordinates_must_be_finite(tmp_path, write, name, value):
+    with h5py.File(path := write(tmp_path), "r+") as file:
+        old = file.pop(name)
+        file[name] = np.vstack([old[1:], [0, value]])
+        file[name].attrs.update(old.attrs)
+    with pytest.raises(InputError, match="coordinates are NaN, infinite"):
+        read_bag(path)
+
+
+@pytest.mark.parametrize(("column", "value"), [(1, np.inf), (2, np.nan), (4, np.inf), (5, np.nan)])
+def test_owkins_numbers_must_be_finite(tmp_path, column, value):
+    table = np.load(path := owkin(tmp_path))
+    table[7, column] = value
+    np.save(path, table)
+    with pytest.raises(InputError, match="NaN"):
+        read_bag(path)
+
+
+@pytest.mark.parametrize(
+    ("write", "member", "stated"),
+    [
+        (ours, "/", {"mpp": np.nan}),
+        (ours, "/", {"span_px": 0}),
+        (ours, "/", {"size_px": "large"}),
+        (ours, "/", {"slide_size_px": [1, 2, 3]}),
+        (ours, "/", {"patient": 7}),
+        (trident, "coords", {"patch_size": 0}),
+        (trident, "coords", {"overlap": 256}),
+        (stamp, "/", {"tile_size_um": np.inf}),
+        (stamp, "/", {"tile_size_um": -256}),
+    ],
+)
+def test_impossible_attributes_are_refused(tmp_path, write, member, stated):
+    with h5py.File(path := write(tmp_path), "r+") as file:
+        file[member].attrs.update(stated)
+    with pytest.raises(InputError, match=r"a\.h5: this feature file cannot be read"):
+        read_bag(path)
+
+
+def test_damaged_attribute_text_does_not_hang_hdf5(tmp_path):
+    content = bytearray((path := ours(tmp_path)).read_bytes())
+    heap = content.index(b"GCOL")
+    content[heap + 16 : heap + 32] = bytes(16)
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="attributes is damaged"):
+        read_bag(path)
+
+
+@pytest.mark.parametrize("kind", ["link", "soft link", "storage", "virtual"])
+def test_a_bag_pulls_in_no_other_file(tmp_path, kind):
+    other = str(clam(tmp_path).rename(tmp_path / "other.h5"))
+    with h5py.File(path := clam(tmp_path), "r+") as file:
+        del file["features"]
+        if kind == "link":
+            file["features"] = h5py.ExternalLink(other, "features")
+        elif kind == "soft link":
+            file["group/far"] = h5py.ExternalLink(other, "features")
+            file["features"] = h5py.SoftLink("/group/far")
+        elif kind == "storage":
+            file.create_dataset("features", (200, 4), "u1", external=[(other, 0, 800)])
+        else:
+            layout = h5py.VirtualLayout((200, 4), "f4")
+            layout[:] = h5py.VirtualSource(other, "features", (200, 4))
+            file.create_virtual_dataset("features", layout)
+    for read in (read_bag, lambda path: read_rows(path, np.array([0]), 4)):
+        with pytest.raises(InputError, match="another file"):
+            read(path)
+
+
+@pytest.mark.parametrize("chunks", [None, (10, 4)])
+def test_features_that_were_never_written_are_not_zeros(tmp_path, chunks):
+    with h5py.File(path := clam(tmp_path), "r+") as file:
+        del file["features"]
+        file.create_dataset("features", (200, 4), "f4", chunks=chunks)
+        if chunks:
+            file["features"][:190] = 1
+    with pytest.raises(InputError, match="never written"):
+        read_bag(path)
+
+
+@pytest.mark.parametrize(
+    "part", ["tables/uni_tiles/X/c", "tables/uni_tiles/obs/tile_id/c", "shapes"]
+)
+def test_a_half_copied_lazyslide_store_is_refused(tmp_path, part):
+    shutil.rmtree((store := lazyslide(tmp_path)) / part)
+    with pytest.raises(InputError, match=r"a\.zarr: .*Copy it again"):
+        read_bag(store)
+
+
+READ_IN_2_GB = """
+import resource, sys
+from wsi_core import InputError, read_bag
+resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
+for path in sys.argv[1:]:
+    try:
+        read_bag(path)
+    except InputError as error:
+        print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a memory cap")
+def test_enormous_bags_are_refused_in_little_memory(tmp_path):
+    limits = {}
+    for shape, limit in [
+        ((10**9, 4), "5,000,000 tiles"),
+        ((200, 10**8), "65,536 features a tile"),
+        ((10**6, 10**4), "4,000,000,000 values"),
+    ]:
+        for compression in (None, "gzip"):
+            with h5py.File(path := tmp_path / f"{len(limits)}.h5", "w") as file:
+                file["coords"] = TILES
+                file.create_dataset("features", shape, "f4", compression=compression)
+            limits[path] = limit
+    with h5py.File(path := tmp_path / "packed.h5", "w") as file:
+        file["coords"], zeros = TILES, zlib.compress(bytes(4 * 10**6))
+        packed = file.create_dataset(
+            "features", (10**6, 1000), "f4", chunks=(1000, 1000), compression="gzip"
+        )
+        for row in range(0, 10**6, 1000):
+            packed.id.write_direct_chunk((row, 0), zeros)
+    limits[path] = "does not fit in memory"
+    open_memmap(path := tmp_path / "features.npy", "w+", "u1", (2, 70_000))
+    limits[path] = "65,536 features a tile"
+    store = lazyslide(tmp_path)
+    pytest.importorskip("zarr").open_array(store / "tables/uni_tiles/X").resize((10**9, 4))
+    limits[store] = "5,000,000 tiles"
+    command, env = (
+        [sys.executable, "-c", READ_IN_2_GB, *limits],
+        os.environ | {"OMP_NUM_THREADS": "1"},
+    )
+    messages = subprocess.check_output(command, env=env, text=True, timeout=300).splitlines()
+    for message, limit in zip(messages, limits.values(), strict=True):
+        assert limit in message

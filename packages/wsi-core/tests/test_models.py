@@ -1,3 +1,4 @@
+import os
 from typing import ClassVar, Literal
 
 import pytest
@@ -30,6 +31,8 @@ def test_a_model_survives_its_folder(tmp_path):
         ('n": 1', 'n": 2', "newer"),
         ("width", "wdth", "wdth"),
         ("{", "", "no readable"),
+        (": 3", ": NaN", "no readable"),
+        ("format_version", "v", "no format_version"),
     ],
 )
 def test_a_wrong_config_is_refused(tmp_path, old, new, message):
@@ -68,3 +71,32 @@ def test_batches_shrink_for_good_when_memory_runs_out_and_training_says_what_to_
         batches(lambda rows: double(rows, 0), 4)
     with pytest.raises(InputError, match="Lower batch_size"), models.needing_memory("batch_size"):
         double(slice(0, 9))
+
+
+@pytest.mark.parametrize("name", ["config.json", "weights.safetensors"])
+def test_a_cut_or_mislabelled_file_of_a_model_is_refused(tmp_path, name):
+    Config(width=3).save(tmp_path, network := torch.nn.Linear(3, 2))
+    content = (tmp_path / name).read_bytes()
+    cuts = [content[:end] for end in range(0, len(content), 7)]
+    for bad in (*cuts, b"[]", b"[" * 10**5, b"\xff" * 64, b"version https://git-lfs"):
+        (tmp_path / name).write_bytes(bad)
+        with pytest.raises(InputError, match=tmp_path.name):
+            Config.load(tmp_path)
+            models.load_weights(tmp_path, network)
+
+
+@pytest.mark.parametrize("bias", [[0, float("nan")], [float("inf"), 0], [1, 2]])
+def test_weights_must_be_finite_numbers(tmp_path, bias):
+    broken = torch.nn.Linear(3, 2)
+    broken.bias = torch.nn.Parameter(torch.tensor(bias), requires_grad=False)
+    models.save_weights(tmp_path, broken)
+    with pytest.raises(InputError, match="bias are NaN, infinite or of the wrong type"):
+        models.load_weights(tmp_path, torch.nn.Linear(3, 2))
+
+
+def test_a_config_may_have_a_byte_order_mark_but_not_any_size(tmp_path):
+    (path := tmp_path / "config.json").write_text(Config(width=3).model_dump_json(), "utf-8-sig")
+    assert Config.load(tmp_path).width == 3
+    os.truncate(path, 65 * 2**20)
+    with pytest.raises(InputError, match="limit of 64 MB"):
+        Config.load(tmp_path)

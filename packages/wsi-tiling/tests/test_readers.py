@@ -1,5 +1,8 @@
 """Each kind of file, against OpenSlide and against the pixels that were written."""
 
+import re
+import struct
+import tracemalloc
 from collections import Counter
 from dataclasses import replace
 
@@ -231,7 +234,11 @@ def test_a_huge_single_level_slide_is_tiled_in_parts(tmp_path, pixels):
         compression="jpeg",
     )
     slide = open_slide(tmp_path / "a.tif", 0.5)
-    tissue = find_tissue(slide)
+    tracemalloc.start()
+    tissue = find_tissue(slide, workers=2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.1 * 3 * 40960**2
     assert tissue.area_mm2 == pytest.approx(2 * 1.024**2, rel=0.03)
     assert len(rows_read(slide, plan_tiles(slide, tissue))) == pytest.approx(2 * 81, abs=20)
 
@@ -318,3 +325,141 @@ def test_openslide_is_the_bundled_build():
     import openslide_bin
 
     assert openslide_bin.__version__.startswith(openslide.__library_version__)
+
+
+def test_a_slides_transparent_margin_is_background(tmp_path, pixels):
+    rgba = np.zeros((512, 1024, 4), np.uint8)
+    rgba[:, :512] = cv2.cvtColor(pixels[:512, :512], cv2.COLOR_RGB2RGBA)
+    tifffile.imwrite(tmp_path / "a.tif", rgba, tile=(256, 256), extrasamples=["assocalpha"])
+    slide = open_slide(tmp_path / "a.tif", 0.5)
+    assert slide.read((512, 0, 512, 512), (512, 512)).min() == 255
+    assert find_tissue(slide).geometry.bounds == pytest.approx((0, 0, 512, 512), abs=16)
+
+
+def test_a_level_of_another_shape_is_not_used(tmp_path, pixels):
+    padded = np.pad(shrink(pixels, 4), ((0, 0), (0, 100), (0, 0)))
+    slide, box = open_slide(write_svs(tmp_path / "a.svs", [pixels, padded])), (900, 900, 256, 256)
+    assert cv2.PSNR(slide.read(box, (64, 64)), lanczos(pixels, box, 64)) > 33
+
+
+def write_any(path, pixels):
+    if path.suffix == ".svs":
+        write_svs(path, [pixels, shrink(pixels, 2)], path.stem)
+    elif path.suffix == ".dcm":
+        write_dicom(path, pixels, 0.5, "1.2")
+    elif path.name.startswith("tiled"):
+        # An empty table stream is valid, and gives the mutations a JPEGTables tag to work on.
+        tifffile.imwrite(
+            path, pixels, tile=(128, 128), compression="jpeg", jpegtables=b"\xff\xd8\xff\xd9"
+        )
+    else:
+        Image.fromarray(pixels).save(path)
+    return path
+
+
+def read_all(path):
+    with open_slide(path, 0.5) as slide:
+        return rows_read(slide, full_grid(slide, 0.5))
+
+
+@pytest.mark.parametrize("name", ["jpeg.svs", "tiled.tif", "a.tif", "a.png", "a.jpg", "a.dcm"])
+def test_a_cut_empty_or_mislabelled_slide_is_refused(tmp_path, pixels, name):
+    content = (path := write_any(tmp_path / name, pixels[:256, :256])).read_bytes()
+    assert len(read_all(path))
+    for bad in (b"", content[:9], content[:300], content[: len(content) // 2], b"<html>401</html>"):
+        path.write_bytes(bad)
+        with pytest.raises(InputError, match=f"{name}: .*Copy"):
+            read_all(path)
+
+
+def test_a_tiff_that_lacks_its_last_bytes_is_cut_short(tmp_path, pixels):
+    path = write_any(tmp_path / "tiled.tif", pixels)
+    path.write_bytes(path.read_bytes()[:-50])
+    with pytest.raises(InputError, match="cut short"):
+        open_slide(path, 0.5)
+
+
+def test_a_dicom_header_must_match_its_frames(tmp_path, pixels):
+    file = pydicom.dcmread(path := write_any(tmp_path / "a.dcm", pixels[:256, :256]))
+    file.TotalPixelMatrixColumns = file.TotalPixelMatrixRows = 400_000
+    file.save_as(path)
+    with pytest.raises(InputError, match="too few frames"):
+        open_slide(path)
+
+
+def test_a_16_bit_picture_is_not_taken_for_glass(tmp_path):
+    Image.fromarray(np.full((64, 64), 30_000, np.uint16)).save(tmp_path / "a.png")
+    with pytest.raises(InputError, match="more than 8 bits"):
+        open_slide(tmp_path / "a.png", 0.5)
+
+
+@pytest.mark.parametrize("name", [*(f"{codec}.svs" for codec in CODECS), "tiled.tif", "a.tif"])
+def test_a_mutated_tiff_is_read_or_refused_by_name(tmp_path, pixels, name):
+    content = (path := write_any(tmp_path / name, pixels[:256, :256])).read_bytes()
+    with tifffile.TiffFile(path) as file:
+        # Each tag's type, count and value, and the start of each tile.
+        places = [at for page in file.pages for at in page.dataoffsets] + [
+            at
+            for page in file.pages
+            for tag in page.tags
+            for at in (tag.offset + 2, tag.offset + 4, tag.valueoffset, tag.valueoffset + 2)
+        ]
+    rng, refused = np.random.default_rng(0), 0
+    for _ in range(50):
+        at, value = rng.choice(places), rng.choice([0, 1, 4, 7, 255, 30_000, 65_535])
+        path.write_bytes(content[:at] + int(value).to_bytes(2, "little") + content[at + 2 :])
+        try:
+            read_all(path)
+        except InputError as error:
+            refused += 1
+            assert error.source == str(path) and error.remedy
+    assert 0 < refused < 50
+
+
+def retag(path, **values):
+    with tifffile.TiffFile(path, mode="r+") as file:
+        for name, value in values.items():
+            file.pages[0].tags[name].overwrite(value, dtype="I")
+    return path
+
+
+@pytest.mark.parametrize(
+    "values", [{"ImageWidth": 100}, {"ImageLength": 30_000}, {"TileOffsets": 8}, {"TileWidth": 256}]
+)
+def test_tiles_that_do_not_make_up_the_stated_size_are_refused(tmp_path, pixels, values):
+    path = retag(write_any(tmp_path / "tiled.tif", pixels[:256, :256]), **values)
+    with pytest.raises(InputError, match="do not make up"):
+        open_slide(path, 0.5)
+
+
+def test_enormous_slides_are_refused_in_little_memory(tmp_path, pixels, refusals):
+    small, limits = pixels[:256, :256], {}
+    for stem, values, limit in [
+        ("tiled", {"ImageWidth": 2_000_000}, "1,000,000 pixels a side"),
+        ("tiled", {"ImageWidth": 900_000, "ImageLength": 900_000}, "250,000,000,000 pixels"),
+        ("tiled", {"TileWidth": 2**16, "TileLength": 2**16}, "67,108,864 pixels in a stored tile"),
+        ("strips", dict.fromkeys(["ImageWidth", "ImageLength", "RowsPerStrip"], 10**5), "limit"),
+    ]:
+        limits[retag(write_any(tmp_path / f"{stem}-{len(limits)}.tif", small), **values)] = limit
+    # Each tile's own header claims 60,000 px a side.
+    for codec, marker, skip, size in [
+        ("jpeg", b"\xff\xc0\x00\x11", 5, struct.pack(">2H", 60_000, 60_000)),
+        ("jpeg2000", b"\xff\x4f\xff\x51", 8, struct.pack(">8I", *[60_000, 60_000, 0, 0] * 2)),
+    ]:
+        content = bytearray(
+            (path := write_svs(tmp_path / f"{codec}.svs", [small], codec)).read_bytes()
+        )
+        for found in re.finditer(marker, bytes(content)):
+            content[found.start() + skip : found.start() + skip + len(size)] = size
+        path.write_bytes(content)
+        limits[path] = "damaged"
+    messages = refusals("find_tissue(open_slide(path, 0.5), workers=1)", limits)
+    for message, limit in zip(messages, limits.values(), strict=True):
+        assert limit in message
+
+
+def test_too_many_tiles_are_refused(tmp_path):
+    Image.new("RGB", (2400, 2400), "white").save(tmp_path / "a.png")
+    slide = open_slide(tmp_path / "a.png", 0.5)
+    with pytest.raises(InputError, match="limit is 5,000,000"):
+        plan_tiles(slide, find_tissue(slide), 0.5, 1)

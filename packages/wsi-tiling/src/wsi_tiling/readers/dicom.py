@@ -1,8 +1,14 @@
 """A DICOM slide is several files in one folder; OpenSlide opens it from any of them."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+
+_LAYOUT = (
+    *("DimensionOrganizationType", "ConcatenationUID", "NumberOfFrames"),
+    *("TotalPixelMatrixColumns", "TotalPixelMatrixRows", "Columns", "Rows"),
+)
 
 
 def series_of(file: Path) -> list[Path]:
@@ -40,3 +46,18 @@ def _read_folder(folder: Path, _modified_ns: int) -> dict[Path, list[Path]]:
             uid = file.name
         series.setdefault(uid, []).append(file)
     return {file: own for own in series.values() for file in own}
+
+
+def check_series(path: Path) -> None:
+    """OpenSlide takes a header's size on trust, and then fails slowly on each missing frame."""
+    import pydicom
+
+    for file in series_of(path):
+        header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=list(_LAYOUT))
+        # A level may leave out its glass, or be spread over several files.
+        if header.get("DimensionOrganizationType") != "TILED_FULL" or "ConcatenationUID" in header:
+            continue
+        columns = math.ceil(header.TotalPixelMatrixColumns / header.Columns)
+        rows = math.ceil(header.TotalPixelMatrixRows / header.Rows)
+        if int(header.get("NumberOfFrames", 1)) < columns * rows:
+            raise ValueError(f"{file.name} has too few frames for the size that its header states")

@@ -8,7 +8,7 @@ import openslide
 from wsi_core import InputError
 from wsi_core.errors import refusing
 from wsi_tiling.readers.base import Reader
-from wsi_tiling.readers.dicom import name_dicom_slides, series_of
+from wsi_tiling.readers.dicom import check_series, name_dicom_slides, series_of
 from wsi_tiling.readers.image_reader import ImageReader
 from wsi_tiling.readers.openslide_reader import OpenSlideReader
 from wsi_tiling.readers.tiff_layout import check_slide
@@ -39,6 +39,8 @@ def open_reader(path: Path, *, fast: bool = True) -> Reader:
             return ImageReader(path)
         if vendor in FAST_VENDORS:
             check_slide(path)
+        elif vendor == "dicom":
+            check_series(path)
         return TiffReader(path) if fast and vendor in FAST_VENDORS else OpenSlideReader(path)
 
 
