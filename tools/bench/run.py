@@ -6,6 +6,8 @@ import torch
 
 import embedding
 import graph_maths
+import growth
+import growth_commands
 import reading
 import resampling
 import scaling
@@ -42,6 +44,9 @@ SLOW = {
     "gate-paper": tls_speed.gate_with_paper,
     "workers": scaling.two_workers,
     "many-slides": scaling.many_slides,
+    "start-up": growth_commands.start_up,
+    "growth": growth.functions,
+    "growth-commands": growth_commands.commands,
     "context": tls_evidence.context,
     "context-ablations": tls_evidence.ablations,
     "glas": tls_evidence.glas,

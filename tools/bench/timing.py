@@ -2,10 +2,16 @@
 
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import torch
+
+Works = Iterator[tuple[str, Callable[[], object]]]
+"""Named pieces of work. Each is run before the next is asked for."""
+_LONG_S = 1.0
 
 
 def race(
@@ -35,6 +41,28 @@ def race(
     verdict = f"; {min(others) / ours:.2f}x the best other" if gain else ""
     print(f"{title}: {', '.join(figures)}{verdict}", flush=True)
     return best
+
+
+def grow(
+    unit: str, sizes: Sequence[int], works: Callable[[Path, int], Works], rounds: int = 3
+) -> None:
+    """Print each work's seconds at each size, and how many times longer the last step made it."""
+    seconds: dict[str, list[float]] = {}
+    for size in (sizes[0], *sizes):  # The first pass only loads the libraries.
+        with tempfile.TemporaryDirectory() as folder:
+            for name, work in works(Path(folder), size):
+                taken: list[float] = []
+                while len(taken) < rounds and sum(taken) < _LONG_S:
+                    start = time.perf_counter()
+                    work()
+                    taken.append(time.perf_counter() - start)
+                seconds.setdefault(name, []).append(min(taken))
+    print(f"{', '.join(f'{size:,}' for size in sizes)} {unit}")
+    for name, (_, *own) in seconds.items():
+        print(
+            f"  {name}: {', '.join(f'{s:.3g}' for s in own)} s; {own[-1] / own[-2]:.1f}x",
+            flush=True,
+        )
 
 
 def peak_gb(*arguments: object) -> float:
