@@ -30,6 +30,7 @@ from gcunet.examples import TileSampler
 from gcunet.gate import GateTrial
 from gcunet.gate_training import began_as_ours, fit_gate, share_kept
 from gcunet.sampling import tile_chances
+from wsi_cohort import hashed_name
 from wsi_core import InputError, TileBag, TileGrid
 from wsi_graphs import grid_graph
 from wsi_tiling import Outline, find_tissue, open_slide, plan_tiles, read_tiles
@@ -124,7 +125,7 @@ def test_the_screen_passes_over_epidermis_lobules_and_ink(data, name, mpp, share
 
 
 def test_the_small_network_learns_and_survives_its_folder(model, slides, tmp_path):
-    assert model.config.seen_patients == ("p0", "p1", "p2")
+    assert set(model.config.seen_patients) == set(map(hashed_name, ("p0", "p1", "p2")))
     slide = open_slide(slides[3].bag.slide_path)
     outlines = segment_slide(slide, find_tissue(slide), model).outlines
     said = ClassRegions.from_outlines(outlines, CLASSES, slides[3].truth.area, "")
@@ -215,7 +216,7 @@ def test_a_released_model_outlines_as_it_did_and_can_be_fine_tuned(slides):
     torch.testing.assert_close(
         tuned.network.decoder.head.weight[[0, 2]], old.network.decoder.head.weight
     )
-    assert {"synthetic-2", "p0"} < set(tuned.config.seen_patients)
+    assert set(map(hashed_name, ("synthetic-2", "p0"))) < set(tuned.config.seen_patients)
     with pytest.raises(InputError, match="another network"):
         train_model(slides[:1], slides[1:2], CLASSES, SETTINGS, start_from=old, device="cpu")
 

@@ -15,6 +15,7 @@ from carmil.prediction import Values, explain
 from carmil.provenance import FeatureSource
 from carmil.settings import SurvivalSettings
 from carmil.shift import FeatureProfile
+from wsi_cohort.identifiers import HashedNames
 from wsi_cohort.stats.calibration import SurvivalCurve
 from wsi_core import TileBag
 from wsi_core.models import ModelConfig, choose_device, load_weights
@@ -35,7 +36,7 @@ class SurvivalConfig(ModelConfig):
     risk_sd: float
     risk_median: float
     """Of the ensemble's risks over the whole training cohort."""
-    seen_patients: tuple[str, ...]
+    seen_patients: HashedNames
     seen_bags: tuple[str, ...] = ()
     """Digests of the training features."""
     profile: FeatureProfile | None = None

@@ -7,6 +7,7 @@ from typing import Self
 import shapely
 from shapely.geometry.base import BaseGeometry
 
+from gcunet.clipping import clip_each
 from gcunet.labels import (
     BACKGROUND,
     CANDIDATE,
@@ -111,9 +112,9 @@ class LabelScheme:
 
     def apply(self, outlines: Sequence[Outline], area: BaseGeometry, source: object) -> Labels:
         """An unknown label is an error. A TLS with a germinal centre is SEL-TLS as a whole."""
-        named = []
+        named, names = [], {label: self.name_of(label) for label in {o.label for o in outlines}}
         for outline in outlines:
-            if (name := self.name_of(outline.label)) is None:
+            if (name := names[outline.label]) is None:
                 raise unknown_label(outline.label, self.classes, source)
             # Other tools put all of a class into one outline; each of ours is one object.
             is_one = "confidence" in outline.measurements
@@ -132,18 +133,18 @@ class LabelScheme:
         objects = _without_repeats(objects, others)
         if searched := shapes(SEARCHED):
             # In a label mask, what was found is a hole in what was searched.
-            whole = shapely.union_all(searched)
+            shapely.prepare(whole := shapely.union_all(searched))
             cut_out = [o.geometry for o in (*objects, *others) if whole.touches(o.geometry)]
             area = repair(area.intersection(shapely.union_all([whole, *cut_out])))
         ignored = shapely.union_all([shapely.Polygon(), *shapes(IGNORE)])
         regions = ClassRegions.from_outlines([*objects, *others], self.classes, area, source)
-        shapely.prepare(regions.area)
+        drawn = [outline.geometry for outline in objects]
         inside = [
-            o
-            if regions.area.contains(o.geometry)
-            else replace(o, geometry=repair(o.geometry.intersection(regions.area)))
-            for o in objects
-            if o.geometry.intersection(ignored).area <= o.geometry.area / 2
+            replace(outline, geometry=kept)
+            for outline, kept, lost in zip(
+                objects, clip_each(drawn, regions.area), clip_each(drawn, ignored), strict=True
+            )
+            if lost.area <= outline.geometry.area / 2
         ]
         negatives = repair(shapely.union_all(shapes(BACKGROUND)).intersection(regions.area))
         return Labels(
@@ -164,7 +165,7 @@ def _with_centres(
         )
         for i in tls
     ]
-    tree = shapely.STRtree(filled)
+    tree, outlined = shapely.STRtree(filled), shapely.STRtree(negatives)
     for centre in centres:
         near = tree.query(centre, "intersects").tolist()
         if near:
@@ -176,7 +177,7 @@ def _with_centres(
             ]
             whole = repair(objects[index].geometry.union(centre))
             objects[index] = replace(objects[index], label=_WITH_CENTRE, geometry=whole)
-        elif not any(negative.contains(centre.centroid) for negative in negatives):
+        elif not len(outlined.query(centre.centroid, "within")):
             objects.append(Outline(_WITH_CENTRE, centre))
     return objects
 

@@ -75,11 +75,10 @@ class ClassRegions:
         """
         shapes: dict[str, list[BaseGeometry]] = {name.casefold(): [] for name in classes}
         tree = shapely.STRtree([outline.geometry for outline in outlines])
-        for outline in outlines:
-            label = (outline.label or "").casefold()
-            if outline.is_ignored:
-                area = repair(area.difference(outline.geometry))
-            elif label in shapes:
+        if ignored := [outline.geometry for outline in outlines if outline.is_ignored]:
+            area = repair(area.difference(shapely.disjoint_subset_union_all(ignored)))
+        for outline in (outline for outline in outlines if not outline.is_ignored):
+            if (label := (outline.label or "").casefold()) in shapes:
                 inner = tree.geometries[tree.query(outline.geometry, "contains")]
                 inner = inner[shapely.area(inner) < outline.geometry.area]
                 shapes[label].append(
@@ -91,6 +90,7 @@ class ClassRegions:
                 raise unknown_label(outline.label, classes, source)
         regions, free = [], area
         for group in reversed(shapes.values()):
-            regions.append(repair(repair(shapely.union_all(group)).intersection(free)))
+            whole = repair(shapely.disjoint_subset_union_all([shapely.Polygon(), *group]))
+            regions.append(repair(whole.intersection(free)))
             free = repair(free.difference(regions[-1]))
         return cls(area, tuple(reversed(regions)))

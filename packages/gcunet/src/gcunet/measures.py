@@ -10,6 +10,7 @@ from typing import Any
 import shapely
 from shapely.geometry.base import BaseGeometry
 
+from gcunet.clipping import clip_each
 from gcunet.label_scheme import Labels
 from gcunet.labels import CANDIDATE
 from wsi_tiling import Outline
@@ -20,22 +21,25 @@ LYMPH_NODE_UM = 1500
 """The diameter from which an object may be a lymph node."""
 # A tumour's outline that follows the tissue's own edge is no border with other tissue.
 _EDGE_UM = 100
+_PRECISION_UM = 1
 Row = Mapping[str, Any]
 
 
 def without_overlaps(labels: Labels, classes: Sequence[str]) -> list[Outline]:
     """Each piece of area counts once. A candidate that a graded outline mostly covers is gone."""
     tree, objects = shapely.STRtree([outline.geometry for outline in labels.objects]), []
+    in_class = {
+        name: iter(clip_each([o.geometry for o in labels.objects if o.label == name], region))
+        for name, region in zip(classes, labels.regions.regions, strict=True)
+    }
     for index, outline in enumerate(labels.objects):
         earlier = [
             tree.geometries[other]
             for other in tree.query(outline.geometry, "overlaps")
             if other < index and labels.objects[other].label == outline.label
         ]
-        own = outline.geometry.intersection(
-            labels.regions.regions[classes.index(outline.label or "")]
-        )
-        own = repair(repair(own).difference(shapely.union_all(earlier)))
+        own = next(in_class[outline.label or ""])
+        own = repair(own.difference(shapely.union_all(earlier))) if earlier else own
         if own.area > outline.geometry.area * (0.5 if outline.label == CANDIDATE or earlier else 0):
             objects.append(replace(outline, geometry=own))
     return objects
@@ -72,10 +76,13 @@ class TumourZones:
     def border(self) -> BaseGeometry:
         """Where the tumour meets other tissue."""
         reach = _EDGE_UM / self.mpp
-        beyond = self.tissue.simplify(reach / 10).difference(self.tumour)
+        # Buffers are slow on the staircases of traced outlines.
+        shapely.prepare(self.tumour)
+        tumour = repair(self.tumour.simplify(_PRECISION_UM / self.mpp))
+        beyond = self.tissue.simplify(reach / 10).difference(tumour)
         # Opening takes away the slivers between a rough outline and the glass.
         beyond = beyond.buffer(-reach / 2).buffer(reach)
-        return self.tumour.boundary.intersection(beyond)
+        return shapely.line_merge(tumour.boundary.intersection(beyond))
 
     def areas_mm2(self, analysed: BaseGeometry) -> dict[str, float]:
         margin = self.border.buffer(self.margin_um / self.mpp)

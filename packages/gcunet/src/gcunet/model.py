@@ -19,6 +19,7 @@ from gcunet.networks.registry import network_builder
 from gcunet.objects import is_foreground
 from gcunet.segmentation import ObjectRules, TileMaps
 from gcunet.settings import TlsSettings
+from wsi_cohort.identifiers import HashedNames
 from wsi_core import EncoderIdentity, InputError, TileGrid
 from wsi_core.models import (
     ModelConfig,
@@ -46,9 +47,9 @@ class TlsConfig(ModelConfig):
     """None for a network that takes no context features."""
     feature_dim: int
     min_area_um2: float
-    seen_patients: tuple[str, ...]
+    seen_patients: HashedNames
     """Those that trained the network or chose its weights: no test may include them."""
-    seen_slides: tuple[str, ...]
+    seen_slides: HashedNames
     gate: GateTrial | None = None
 
     @property

@@ -156,12 +156,11 @@ def _describe(
         feature_dim=bag.features.shape[1] * uses_features,
         # Anything far smaller than what the user outlines is noise.
         min_area_um2=float(np.percentile(areas_um2, 10)) / 2,
-        seen_patients=tuple(
-            sorted({s.patient for s in seen}.union(parent.config.seen_patients if parent else ()))
+        seen_patients=(
+            *(s.patient for s in seen),
+            *(parent.config.seen_patients if parent else ()),
         ),
-        seen_slides=tuple(
-            sorted({s.name for s in seen}.union(parent.config.seen_slides if parent else ()))
-        ),
+        seen_slides=(*(s.name for s in seen), *(parent.config.seen_slides if parent else ())),
     )
 
 

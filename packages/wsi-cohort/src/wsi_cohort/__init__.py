@@ -1,7 +1,7 @@
 """Patients: slide and outcome tables, splits, survival statistics and resumable runs."""
 
 from wsi_cohort.folds import Folds, make_folds, patient_folds, read_folds
-from wsi_cohort.identifiers import patient_key, unrepresentative_slides
+from wsi_cohort.identifiers import hashed_name, patient_key, unrepresentative_slides
 from wsi_cohort.outcomes.reader import OutcomeColumns, Outcomes, read_outcomes
 from wsi_cohort.run_folder import Result, RunFolder, Shard, fingerprint
 from wsi_cohort.runner import Item, ShardDone, run_items
@@ -35,6 +35,7 @@ __all__ = [
     "c_index",
     "find_slides",
     "fingerprint",
+    "hashed_name",
     "kaplan_meier",
     "log_rank",
     "make_folds",

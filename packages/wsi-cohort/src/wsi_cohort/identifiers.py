@@ -1,8 +1,16 @@
 """Slide, patient and site identifiers. They are always text."""
 
+import hashlib
 import re
+import unicodedata
 from collections.abc import Collection
+from typing import Annotated
 
+from pydantic import AfterValidator
+
+SYNTHETIC_PREFIX = "synthetic-"
+"""Marks the demo's patients, so that the label follows them into any later run."""
+_HASHED = re.compile(f"({SYNTHETIC_PREFIX})?#[0-9a-f]{{16}}")
 _TCGA = re.compile(r"TCGA-([A-Z0-9]{2})-[A-Z0-9]{4}(?![A-Z0-9])", re.IGNORECASE)
 # The sample type, and the kind of slide: TCGA-A6-2671-01Z-00-DX1.
 _TCGA_SLIDE = re.compile(r"TCGA-\w\w-\w{4}-(\d\d)[A-Z]?(?:-\d\d-([A-Z]{2}))?", re.IGNORECASE)
@@ -18,9 +26,29 @@ def tcga_site(identifier: str) -> str | None:
     return match[1].upper() if match else None
 
 
+def folded(text: str) -> str:
+    """Without letter case, and with one form of each letter: macOS stores é as e and an accent."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
 def patient_key(identifier: str) -> str:
     """Equal for two spellings of one patient: other letter case, or a longer TCGA barcode."""
-    return (tcga_patient(identifier.strip()) or identifier.strip()).casefold()
+    return folded(tcga_patient(identifier.strip()) or identifier.strip())
+
+
+def hashed_name(identifier: str) -> str:
+    """How a model remembers a patient or slide without naming them. Stored models depend on it."""
+    if _HASHED.fullmatch(identifier):
+        return identifier
+    key = patient_key(identifier)
+    digest = hashlib.sha256(key.encode()).hexdigest()[:16]
+    return f"{SYNTHETIC_PREFIX * key.startswith(SYNTHETIC_PREFIX)}#{digest}"
+
+
+HashedNames = Annotated[
+    tuple[str, ...], AfterValidator(lambda names: tuple(sorted(set(map(hashed_name, names)))))
+]
+"""A settings field that takes names, and keeps only their hashes."""
 
 
 def unrepresentative_slides(slides: Collection[str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from wsi_cohort.identifiers import patient_key, tcga_patient, tcga_site
+from wsi_cohort.identifiers import folded, patient_key, tcga_patient, tcga_site
 from wsi_cohort.run_folder import HEATMAPS, MASKS, SET_ASIDE, STATE
 from wsi_cohort.tables import TABLE_SUFFIXES, read_table
 from wsi_core import InputError
@@ -17,6 +17,8 @@ Sources: TypeAlias = str | Path | Sequence[str | Path]
 """Any mix of files and folders, or one table."""
 
 _FOLDER_FORMATS = (".zarr",)
+# File systems allow 255, and results add their own endings.
+_MAX_ID_BYTES = 230
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val"), "validation"),
@@ -77,7 +79,10 @@ def find_slides(
     for entry in entries:
         if re.search("[\ud800-\udfff]", str(entry.path.absolute())):
             raise InputError(ascii(str(entry.path)), "its name is not valid UTF-8", "Rename it.")
-        if (twin := seen.setdefault(entry.slide.casefold(), entry)) is not entry:
+        if not entry.slide.strip(". ") or len(entry.slide.encode()) > _MAX_ID_BYTES:
+            cause = f"results cannot be named after its id ({entry.slide[:40]!r})"
+            raise InputError(entry.path, cause, f"Give it a name of 1 to {_MAX_ID_BYTES} bytes.")
+        if (twin := seen.setdefault(folded(entry.slide), entry)) is not entry:
             cause = f"it has the same id ({entry.slide}) as {twin.path}"
             raise InputError(entry.path, cause, "Rename one, or leave it out.")
     return unify_patients(sorted(entries, key=lambda entry: entry.slide))
@@ -86,12 +91,12 @@ def find_slides(
 def unify_patients(entries: Sequence[SlideEntry]) -> list[SlideEntry]:
     """Give each patient and site one spelling, so that "p1" and "P1" are never split apart."""
     patients = {patient_key(entry.patient): entry.patient for entry in reversed(entries)}
-    sites = {entry.site.casefold(): entry.site for entry in reversed(entries) if entry.site}
+    sites = {folded(entry.site): entry.site for entry in reversed(entries) if entry.site}
     unified = []
     for entry in entries:
         if (patient := patients[patient_key(entry.patient)]) != entry.patient:
             entry = replace(entry, stated_patient=patient)
-        if entry.site and (site := sites[entry.site.casefold()]) != entry.site:
+        if entry.site and (site := sites[folded(entry.site)]) != entry.site:
             entry = replace(entry, stated_site=site)
         unified.append(entry)
     return unified
@@ -137,6 +142,8 @@ def _read_slide_table(path: Path, name: Namer) -> list[SlideEntry]:
     table = read_table(path, lambda columns: "path" in columns)
     names = ("path", "patient", "site", "mpp", "mask", "roi", "split")
     columns = {key: table.text(key) for key in names if key == "path" or table.has(key)}
+    if "mpp" in columns:  # R writes NA for an empty cell.
+        columns["mpp"] = table.values("mpp").fillna("")
     scales = table.numbers("mpp") if "mpp" in columns else {}
 
     def locate(cell: str) -> Path:

@@ -1,50 +1,34 @@
 """Reading tables as people save them, and writing ones that are safe to open in a spreadsheet."""
 
-import csv
-import io
 import re
-import zipfile
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
-import charset_normalizer
 import pandas as pd
-from python_calamine import CalamineError
 
+from wsi_cohort.identifiers import folded
+from wsi_cohort.table_files import limit_cells, readings
 from wsi_core import InputError, atomic_write
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
-MAX_TABLE_BYTES = 256 * 2**20
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _HEADER_WITHIN_ROWS = 50
 _MISSING = {
-    *(
-        "",
-        "na",
-        "n/a",
-        "nan",
-        "null",
-        "#n/a",
-        "-",
-        "--",
-        "'--",
-        "unknown",
-        "not reported",
-        "not available",
-    )
+    *("", "na", "n/a", "nan", "null", "#n/a", "-", "--", "'--"),
+    *("unknown", "not reported", "not available"),
 }
 _GDC_GROUP = re.compile(r"(?i)(project|cases|demographic|diagnoses|treatments)\.")
 _FORMULA = re.compile(r"^(?='*[=+\-@\t\r])")
-_ESCAPED_FORMULA = re.compile(r"^'(?='*[=+\-@\t\r])")
 _DOT_DECIMAL = r"[+-]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 _COMMA_DECIMAL = r"[+-]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d+)?(?:[eE][+-]?\d+)?"
 
 
+@cache
 def column_key(name: str) -> str:
     """Equal for two spellings of one column."""
-    return "_".join(name.casefold().split())
+    return "_".join(folded(name).split())
 
 
 def find_column(columns: Collection[str], name: str) -> str | None:
@@ -125,12 +109,6 @@ class Table:
         return either
 
 
-class _Reading(NamedTuple):
-    rows: list[list[str]]
-    separator: str | None = None
-    sheet: str | None = None
-
-
 def read_table(path: str | Path, is_header: Callable[[Collection[str]], bool]) -> Table:
     """Read CSV, TSV or xlsx from the first row whose column keys satisfy `is_header`.
 
@@ -139,8 +117,8 @@ def read_table(path: str | Path, is_header: Callable[[Collection[str]], bool]) -
     path = Path(path)
     candidates = [
         (reading, index, row)
-        for reading in _readings(path)
-        for index, row in enumerate(reading.rows[:_HEADER_WITHIN_ROWS])
+        for reading in readings(path)
+        for index, row in enumerate(islice(reading.rows(), _HEADER_WITHIN_ROWS))
         if any(row)
     ]
     if not candidates:
@@ -151,62 +129,21 @@ def read_table(path: str | Path, is_header: Callable[[Collection[str]], bool]) -
     (rows, separator, sheet), start, header = max(
         in_first_sheet or candidates, key=lambda found: sum(map(bool, found[2]))
     )
-    body = {
-        number: row
-        for number, row in enumerate(rows[start + 1 :], start + 2)
-        if any(row) and row != header
-    }
-    for number, row in body.items() if separator else ():
-        if any(row[len(header) :]):
+    body: dict[int, list[str]] = {}
+    for number, row in enumerate(islice(rows(), start + 1, None), start + 2):
+        if not any(row) or row == header:
+            continue
+        limit_cells(path, len(body) + 1, len(header))
+        if separator and any(row[len(header) :]):
             cause = f"row {number} has more cells than the header"
             raise InputError(path, cause, f"Put quotes around cells that hold {separator!r}.")
-        if any("\n" in cell and cell.count(str(separator)) >= len(header) - 1 for cell in row):
+        broken = (cell for cell in row if "\n" in cell) if "\n" in "".join(row) else ()
+        if separator and any(cell.count(separator) >= len(header) - 1 for cell in broken):
             cause = f"a quotation mark in row {number} swallows the rows after it"
             raise InputError(path, cause, "Close or remove it.")
-    padded = [[*row, *[""] * len(header)][: len(header)] for row in body.values()]
-    cells = pd.DataFrame(padded, index=list(body), columns=header, dtype=object)
+        body[number] = row[: len(header)] + [""] * (len(header) - len(row))
+    cells = pd.DataFrame(list(body.values()), index=list(body), columns=header, dtype=object)
     return Table(path, cells, separator, sheet, tuple(filter(None, sheets[1:])))
-
-
-def _readings(path: Path) -> list[_Reading]:
-    """The rows of each sheet, or of the text split at each separator that it holds."""
-    if not path.is_file():
-        raise InputError(path, "there is no such file", "Check the path.")
-    try:
-        if path.suffix.lower() == ".xlsx":
-            with zipfile.ZipFile(path) as archive:
-                _limit(path, sum(member.file_size for member in archive.infolist()))
-            sheets = pd.read_excel(
-                path, None, header=None, dtype=str, na_filter=False, engine="calamine"
-            )
-            return [
-                _Reading(list(map(_clean, sheet.to_numpy())), sheet=name)
-                for name, sheet in sheets.items()
-            ]
-        _limit(path, path.stat().st_size)
-        decoded = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1).best()
-        lines = io.StringIO(text := str(decoded or ""), newline="").readlines()
-        return [
-            _Reading(
-                list(map(_clean, csv.reader(lines, delimiter=mark, skipinitialspace=True))), mark
-            )
-            for mark in [mark for mark in ",;\t|" if mark in text] or ","
-        ]
-    except InputError:
-        raise
-    except (CalamineError, csv.Error, OSError, ValueError, zipfile.BadZipFile) as error:
-        cause = f"it cannot be read as a table ({error})"
-        raise InputError(path, cause, "Save it again as CSV or xlsx.") from error
-
-
-def _clean(row: Collection[str]) -> list[str]:
-    return [_ESCAPED_FORMULA.sub("", cell.strip()) for cell in row]
-
-
-def _limit(path: Path, size: int) -> None:
-    if size > MAX_TABLE_BYTES:
-        cause = f"it is over the limit of {MAX_TABLE_BYTES >> 20} MB"
-        raise InputError(path, cause, "Keep only the columns that you need.")
 
 
 def write_table(path: str | Path, table: pd.DataFrame) -> None:

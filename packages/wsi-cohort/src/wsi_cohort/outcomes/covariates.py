@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from wsi_cohort.identifiers import patient_key
+from wsi_cohort.identifiers import folded, patient_key
 from wsi_cohort.tables import Table
 from wsi_core import InputError
 
@@ -40,12 +40,12 @@ def per_patient(table: Table, patient: str, name: str, *, merge_stages: bool = F
         cause = f"{name!r} holds numbers, but row {words.index[0]} has {words.iloc[0]!r}"
         raise InputError(table.path, cause, "Make it a number, or leave the cell empty.")
     else:
-        values = text.groupby(text.str.casefold()).transform("first")
+        values = text.groupby(text.map(folded, na_action="ignore")).transform("first")
     groups = values.groupby(table.text(patient).map(patient_key).rename("key"))
     return groups.first().where(groups.nunique() == 1)
 
 
 def merge_stage(stage: str) -> str | None:
-    """ "Stage IIIB" is "III". What is not a stage from I to IV, such as "Stage X", is missing."""
+    """Stage IIIB is III. What is not a stage from I to IV, such as Stage X, is missing."""
     match = _STAGE.fullmatch(stage.strip())
     return _ROMAN.get(match[1], match[1].upper()) if match else None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from wsi_cohort.identifiers import patient_key, tcga_patient
+from wsi_cohort.identifiers import folded, patient_key, tcga_patient
 from wsi_cohort.outcomes.events import ENDPOINTS, read_events
 from wsi_cohort.outcomes.layouts import Layout, patient_column, recognise
 from wsi_cohort.tables import Table, column_key, find_column, read_table
@@ -184,13 +184,12 @@ def _not_understood(table: Table, columns: OutcomeColumns) -> InputError:
 def _select(table: Table, where: Mapping[str, str | Sequence[str]]) -> Table:
     for name, wanted in where.items():
         column, values = table.text(name), [wanted] if isinstance(wanted, str) else wanted
+        keys = column.map(folded)
         for value in values:
-            if not (column.str.casefold() == value.strip().casefold()).any():
+            if not (keys == folded(value.strip())).any():
                 seen = ", ".join(sorted(set(column))[:40])
                 raise InputError(table.path, f"no row has {name} = {value!r}", f"It holds: {seen}.")
-        table = table.subset(
-            column.str.casefold().isin([value.strip().casefold() for value in values])
-        )
+        table = table.subset(keys.isin([folded(value.strip()) for value in values]))
     return table
 
 

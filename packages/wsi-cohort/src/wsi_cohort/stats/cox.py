@@ -65,11 +65,13 @@ def fit_cox(outcomes: pd.DataFrame, design: pd.DataFrame) -> CoxFit:
     if not kept:
         return CoxFit([Term(name, note=notes[name]) for name in design], *counts)
 
+    summary = fit.summary
+
     def term(name: str) -> Term:
         if name in notes:
             return Term(name, note=notes[name])
         row, spread = (
-            fit.summary.loc[kept[name]],
+            summary.loc[kept[name]],
             1 if design[name].nunique() == 2 else design[name].std(),
         )
         if not abs(row["coef"]) * spread < _DIVERGED or not row["se(coef)"] * spread < _DIVERGED:

@@ -1,13 +1,15 @@
 """The options, output and exit status that all commands share."""
 
 import functools
+import gc
+import importlib
 import inspect
 import json
 import signal
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -125,6 +127,17 @@ def _columns(
     return OutcomeColumns(where=wanted, censored_value=censored_value or (), **named)
 
 
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Libraries make no garbage, yet looking for it among them takes seconds, also at exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def command(function: Callable[..., "workflows.Summary"]) -> Callable[..., None]:
     """Add the common options. A function receives them in its `run` and `columns` parameters."""
     own = dict(inspect.signature(function).parameters)
@@ -136,14 +149,20 @@ def command(function: Callable[..., "workflows.Summary"]) -> Callable[..., None]
     @functools.wraps(function)
     def wrapper(as_json: bool, **options: Any) -> None:
         chosen = {option.name: options.pop(option.name) for option in spreading}
+        model_modules = spread.model_modules if spread and options.get("model") else ()
         if spread and not (
             chosen.get("scheduler") or chosen.get("cluster") or chosen["processes"] == 0
         ):
             # Before this process starts on its own imports.
-            warm_up([*spread.modules, *spread.model_modules * bool(options.get("model"))])
-        from wsi_cli.commands import terminal
-        from wsi_cohort import ShardDone
-        from wsi_core import InputError
+            warm_up([*spread.modules, *model_modules])
+        with _importing():
+            from wsi_cli.commands import terminal
+            from wsi_cohort import ShardDone
+            from wsi_core import InputError
+
+            getattr(workflows, function.__name__)
+            for name in model_modules:
+                importlib.import_module(name)
 
         shard = parse_shard(chosen.pop("shard", None))
         try:

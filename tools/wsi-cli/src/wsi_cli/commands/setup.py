@@ -20,5 +20,5 @@ def demo(
 
 
 def doctor() -> "workflows.Summary":
-    """Show the versions, the device, and which encoders are ready."""
+    """Show the versions, the device, the models, and which encoders are ready."""
     return workflows.doctor()

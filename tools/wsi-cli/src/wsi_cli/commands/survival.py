@@ -42,10 +42,7 @@ Splits = Annotated[Path | None, typer.Option(help="Your own folds: a table of pa
 OwnMil = Annotated[
     str | None, typer.Option(help="The model's own module:Class, if that is in this folder.")
 ]
-_MODELS = (
-    "meanpool, abmil, chowder, additivemil, multideepmil, miltransformer, miltransformer-pos, "
-    "deepgraphsurv, lamil, or your own module:Class"
-)
+_MODELS = "abmil, chowder or another that `wsi-cli doctor` lists, or your own module:Class"
 
 
 @spreads(".awareness", with_model=("carmil",))

@@ -26,7 +26,7 @@ Label = Annotated[
     list[str] | None,
     typer.Option(help="LABEL=CLASS reads a label as a class, or as BG or Ignore. Repeat it."),
 ]
-_NETWORKS = "gcunet, unet, attention-unet, swin-unet, h2former, dtmformer, transunet or hooknet"
+_NETWORKS = "gcunet, unet or another that `wsi-cli doctor` lists"
 
 
 def _with_label_map(label: list[str] | None, **options: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Values for each tile, drawn over the slide where it is at hand."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -7,18 +8,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib.cm import ScalarMappable
-from matplotlib.collections import PolyCollection
-from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageDraw
 
+from wsi_cli.reports.colour_bars import TEXT_PX, ColourScale, colour_bar, write
 from wsi_cli.reports.overlays import preview
 from wsi_core import InputError, TileBag, TileGrid, atomic_path
 from wsi_tiling import Slide, open_slide
 
-_SQUARE = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
+_MAP_PX, _PANEL_PX, _MIN_BAR_PX, _GAP_PX = 720, 500, 380, 10
+_OPACITY = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +27,14 @@ class Panel:
     limits: tuple[float, float] | tuple[()] = ()
     title: str = ""
 
+    def scale(self) -> ColourScale:
+        low, high = self.limits or (float(self.values.min()), float(self.values.max()))
+        spare = 0.1 * (abs(high) or 1) * math.isclose(low, high, rel_tol=1e-6)
+        return ColourScale(self.colour_map, low - spare, high + spare)
+
     def colours(self) -> NDArray[np.uint8]:
         """(tiles, 3)"""
-        scale = ScalarMappable(Normalize(*self.limits), self.colour_map)
-        return scale.to_rgba(self.values, bytes=True)[:, :3]
+        return self.scale().colours(self.values)
 
 
 class Backdrop(NamedTuple):
@@ -64,33 +67,31 @@ def write_heatmap(
     path: Path, grid: TileGrid, panels: Sequence[Panel], label: str, behind: Backdrop | None
 ) -> None:
     """Panels side by side. The colour bar is the last one's, so give several the same limits."""
-    map_in, bar_in = 5.2 if len(panels) == 1 else 3.6, 1.2
-    width = map_in * len(panels) + bar_in
-    figure = Figure(figsize=(width, map_in), dpi=140)
     corners, side = grid.positions, 1
     if grid.coords is not None and grid.span_px:
         corners, side = grid.coords.astype(float), grid.span_px
+    origin, extent = corners.min(axis=0), np.ptp(corners, axis=0) + side
+    if behind:
+        origin, extent = np.array(behind.bounds_px).reshape(2, 2)
+    scale = (_MAP_PX if len(panels) == 1 else _PANEL_PX) / extent.max()
+    width, height = np.ceil(extent * scale).astype(int).tolist()
+    starts, ends = (np.rint((corners + own - origin) * scale).astype(int) for own in (0, side))
+    boxes = np.hstack([starts, np.maximum(starts, ends - 1)]).tolist()
+    paper = Image.new("RGB", (width, height), "white")
+    paper = behind.grey.resize(paper.size).convert("RGB") if behind else paper
+
+    top, step = _GAP_PX + 2 * TEXT_PX * any(panel.title for panel in panels), width + _GAP_PX
+    bar = colour_bar(panels[-1].scale(), label, max(height, _MIN_BAR_PX))
+    size = _GAP_PX + step * len(panels) + bar.width, top + bar.height + _GAP_PX
+    page = Image.new("RGB", size, "white")
     for index, panel in enumerate(panels):
-        left, height = (index + 0.01) * map_in / width, 0.9 if panel.title else 0.98
-        axes = figure.add_axes((left, 0.01, 0.98 * map_in / width, height), title=panel.title)
-        tiles = PolyCollection(
-            corners[:, None] + _SQUARE * side,
-            array=panel.values,
-            cmap=panel.colour_map,
-            norm=Normalize(*panel.limits),
-            linewidths=0,
-            antialiased=False,
-        )
-        axes.add_collection(tiles)
-        if behind:
-            x, y, across, down = behind.bounds_px
-            axes.imshow(behind.grey, "gray", vmin=0, vmax=255, extent=(x, x + across, y + down, y))
-            tiles.set_alpha(0.6)
-        axes.autoscale(tight=True)
-        axes.yaxis.set_inverted(True)
-        axes.set_aspect("equal")
-        axes.set_axis_off()
-    bar = figure.add_axes((1 - 0.85 * bar_in / width, 0.1, 0.16 / width, 0.8))
-    figure.colorbar(tiles, bar, label=label)
+        pen = ImageDraw.Draw(tiles := paper.copy())
+        for box, colour in zip(boxes, panel.colours().tolist(), strict=True):
+            pen.rectangle(box, tuple(colour))
+        left = _GAP_PX + index * step
+        shown = Image.blend(paper, tiles, _OPACITY) if behind else tiles
+        page.paste(shown, (left, top + (bar.height - height) // 2))
+        write(page, (left + width / 2, top / 2), panel.title, "mm")
+    page.paste(bar, (page.width - bar.width, top))
     with atomic_path(path) as partial:
-        figure.savefig(partial, format="png", pil_kwargs={"compress_level": 1})
+        page.save(partial, "PNG", compress_level=1)

@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
+import cv2
 import numpy as np
 import shapely
-from PIL import Image, ImageDraw
+from PIL import Image
 from shapely.geometry.base import BaseGeometry
 
 from wsi_core import TileGrid, atomic_path
@@ -23,6 +24,8 @@ TISSUE_LEGEND = {
     "dropped: too small": _FRAGMENT_COLOUR,
 }
 _SIDE_PX = 900
+_SHIFT = 4
+"""Bits of a pixel that a corner keeps."""
 _MAX_DRAWN_TILES_ACROSS = 25
 
 
@@ -44,15 +47,17 @@ def draw_outlines(
     width: int = 3,
 ) -> Image.Image:
     """A copy of `image`, which shows `bounds_px`, with each shape's border in its colour."""
-    image = image.copy()
-    pen = ImageDraw.Draw(image)
+    pixels = np.array(image.convert("RGB"))
     scale = image.width / bounds_px[2], image.height / bounds_px[3]
     for geometry, colour in shapes:
-        for polygon in polygons_of(geometry):
-            for ring in shapely.get_rings(polygon):
-                points = (shapely.get_coordinates(ring) - bounds_px[:2]) * scale
-                pen.line(points.ravel().tolist(), colour, width, joint="curve")
-    return image
+        rings = [
+            np.rint(((shapely.get_coordinates(ring) - bounds_px[:2]) * scale - 0.5) * 2**_SHIFT)
+            for ring in shapely.get_rings(np.array(polygons_of(geometry), object))
+        ]
+        lines = [ring.clip(-(2**30), 2**30).astype(np.int32) for ring in rings]
+        # OpenCV's smoothing adds a pixel to the width.
+        cv2.polylines(pixels, lines, True, colour, width - 1, cv2.LINE_AA, _SHIFT)
+    return Image.fromarray(pixels)
 
 
 def draw_tissue(

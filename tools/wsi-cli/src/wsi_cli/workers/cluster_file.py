@@ -1,10 +1,16 @@
 """The `--cluster` file, as arguments for dask-jobqueue."""
 
+import os
+import re
+import shlex
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator
+
+from wsi_core import InputError
 
 _LOOPBACK = "127.0.0.1"
 # A worker leaves by itself before the wall time, so that its item moves on unblamed.
@@ -67,9 +73,10 @@ class ClusterFile(BaseModel):
                 wanted[self.kind],
                 *more.get("job_extra_directives", ()),
             ]
-        keys = tempfile.gettempdir() if is_local else str(Path.home())
         return (
-            {"shared_temp_directory": keys, "job_name": "wsi-cli", "silence_logs": "critical"}
+            {"shared_temp_directory": more.get("shared_temp_directory") or _key_folder(is_local)}
+            | {"python": shlex.quote(sys.executable), "job_name": "wsi-cli"}
+            | {"silence_logs": "critical"}
             | more
             | {
                 "cores": self.cores,
@@ -80,3 +87,13 @@ class ClusterFile(BaseModel):
                 "scheduler_options": scheduler,
             }
         )
+
+
+def _key_folder(is_local: bool) -> str:
+    """One that the workers see. dask-jobqueue writes its path into job scripts without quotes."""
+    places = [tempfile.gettempdir()] * is_local + [str(Path.home()), str(Path.cwd())]
+    for place in places:
+        if os.access(place, os.W_OK) and re.fullmatch(r"[\w/.@+-]+", place):
+            return place
+    cause = "the cluster's keys need a writable folder with no spaces or signs in its path"
+    raise InputError(" and ".join(places), cause, "Set shared_temp_directory in the cluster file.")

@@ -37,7 +37,8 @@ def warm_up(modules: Sequence[str]) -> None:
         # glibc would give each tile's buffers back to the system, and fault them in again.
         os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
         os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**28))
-        forkserver.set_forkserver_preload([*modules, "wsi_cli.workers._preloaded"])
+        first, last = "wsi_cli.workers._preloading", "wsi_cli.workers._preloaded"
+        forkserver.set_forkserver_preload([first, *modules, last])
         forkserver.ensure_running()
 
 

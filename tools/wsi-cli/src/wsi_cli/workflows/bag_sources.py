@@ -23,6 +23,7 @@ class Survey(Generic[Description]):
     results: list[Result]
     described: dict[str, Description]
     """By slide, for the bags that opened."""
+    digests: dict[str, str]
 
     def by_patient(self, without: Container[str] = ()) -> dict[str, list[SlideEntry]]:
         """The bags that opened."""
@@ -78,7 +79,7 @@ def survey_bags(
     for index, header in map_safely(_read_header, [entry.path for entry in entries], run.executor):
         headers[index] = header
         run.progress("Reading features", len(headers), len(entries))
-    found, results, described, errors = [], [], {}, []
+    found, results, described, digests, errors = [], [], {}, {}, []
     for index, entry in enumerate(entries):
         try:
             if not isinstance(header := headers[index], BagHeader):
@@ -88,7 +89,7 @@ def survey_bags(
                 stated_patient=entry.stated_patient or header.bag.patient,
                 stated_site=entry.stated_site or header.bag.site,
             )
-            described[entry.slide] = describe(entry, header)
+            described[entry.slide], digests[entry.slide] = describe(entry, header), header.digest
             results.append(Result(values={"mpp": header.bag.grid.slide_mpp, "tiles": header.tiles}))
         except InputError as error:
             errors.append(error)
@@ -96,4 +97,25 @@ def survey_bags(
         found.append(entry)
     if errors and not described:
         raise errors[0]
-    return Survey(unify_patients(found), results, described)
+    return Survey(unify_patients(found), results, described, digests)
+
+
+def without_copies(survey: Survey[Description]) -> Survey[Description]:
+    """Equal features under two patients could fall on both sides of a fold, and one name is wrong.
+    Since nothing tells which, neither is used.
+    """
+    holders: dict[str, dict[str, SlideEntry]] = {}
+    for entry in survey.entries:
+        if entry.slide in survey.digests:
+            holders.setdefault(survey.digests[entry.slide], {}).setdefault(entry.patient, entry)
+    results, described = list(survey.results), dict(survey.described)
+    for index, entry in enumerate(survey.entries):
+        alike = holders.get(survey.digests.get(entry.slide, ""), {}).values()
+        if other := next((own for own in alike if own.patient != entry.patient), None):
+            cause = f"it holds the same features as {other.path}, of another patient"
+            error = InputError(entry.path, cause, "Remove the one that is misnamed.")
+            results[index] = Result(status="failed", message=str(error))
+            del described[entry.slide]
+            if not described:
+                raise error
+    return replace(survey, results=results, described=described)

@@ -8,8 +8,8 @@ import pandas as pd
 
 from gcunet import class_colours
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
-from wsi_cli.workflows.results import SYNTHETIC_PREFIX
 from wsi_cohort import Item, Result, RunFolder, fingerprint, run_items, write_table
+from wsi_cohort.identifiers import SYNTHETIC_PREFIX
 from wsi_cohort.synthetic import synthetic_outcomes
 from wsi_tiling import write_annotations
 from wsi_tiling.pyramid import write_pyramid

@@ -9,7 +9,7 @@ from wsi_cli.reports.page import Section, write_report
 from wsi_cli.workflows.awareness import context_awareness
 from wsi_cli.workflows.demo_inputs import write_demo_inputs
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
-from wsi_cli.workflows.results import SYNTHETIC_PREFIX, synthetic_notice
+from wsi_cli.workflows.results import synthetic_notice
 from wsi_cli.workflows.summary import Summary
 from wsi_cli.workflows.survival_prediction import predict_survival
 from wsi_cli.workflows.survival_training import train_survival
@@ -18,6 +18,7 @@ from wsi_cli.workflows.tls_evaluation import evaluate_tls
 from wsi_cli.workflows.tls_segmentation import segment_tls
 from wsi_cli.workflows.tls_training import train_tls
 from wsi_cohort import RunFolder
+from wsi_cohort.identifiers import SYNTHETIC_PREFIX
 
 _log = logging.getLogger(__name__)
 _TLS_STEPS = 350

@@ -66,7 +66,7 @@ def validate(
         if scored
         else []
     )
-    seen = [row["patient"] for row in scored.values() if row["in_training"]]
+    seen = dict.fromkeys(row["patient"] for row in scored.values() if row["in_training"])
     left_out = [row for row in left_out if row["patient"] not in seen]
     left_out += [{"patient": name, "reason": "trained the model"} for name in seen]
     tell_left_out(left_out)

@@ -6,6 +6,8 @@ from importlib.metadata import version
 import openslide
 import torch
 
+from carmil import MIL_MODELS
+from gcunet import NETWORKS
 from wsi_cli.workflows.summary import Summary
 from wsi_core.models import choose_device
 from wsi_graphs import grid_graph
@@ -31,12 +33,16 @@ def doctor() -> Summary:
             "cpus": available_cpus(),
             "graphs_work": graphs_work,
             "encoders": encoders,
+            "mil_models": list(MIL_MODELS),
+            "networks": list(NETWORKS),
         },
         facts={
             "Versions": ", ".join(f"{name} {number}" for name, number in versions.items()),
             "Device": f"{device} ({model})",
             "CPUs": available_cpus(),
             "DGL graphs work": graphs_work,
+            "For --mil": ", ".join(MIL_MODELS),
+            "For --network": ", ".join(NETWORKS),
         },
         rows=encoders,
     )

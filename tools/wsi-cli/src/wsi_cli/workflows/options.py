@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from wsi_cohort import Shard
 
 Settings = TypeVar("Settings", bound=BaseModel)
+_MAX_SETTINGS_BYTES = 2**16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,13 +59,28 @@ def read_settings(
     from wsi_core.models import describe_invalid
 
     try:
+        if config and Path(config).stat().st_size > _MAX_SETTINGS_BYTES:
+            raise ValueError("it is over the limit of 64 kB")
         stated = tomllib.loads(Path(config).read_text("utf-8-sig")) if config else {}
     except (OSError, RecursionError, ValueError) as error:
         cause = f"it cannot be read as TOML ({error})"
         raise InputError(config, cause, "Write lines such as seed = 1, saved as UTF-8.") from error
     given = {name: value for name, value in changes.items() if value is not None}
+    choices = {k for k, own in kind.model_fields.items() if get_origin(own.annotation) is Literal}
+    merged = {
+        name: value.strip().lower() if name in choices and isinstance(value, str) else value
+        for name, value in {**defaults, **_with_plain_keys(stated), **given}.items()
+    }
     try:
-        return kind(**{**defaults, **stated, **given})
+        return kind(**merged)
     except ValidationError as error:
         remedy = f"The settings are: {', '.join(kind.model_fields)}."
         raise InputError(config or "the settings", describe_invalid(error), remedy) from error
+
+
+def _with_plain_keys(stated: Mapping[str, Any]) -> dict[str, Any]:
+    """`Batch-Size` is `batch_size`. Inner tables but the grid have the user's own keys."""
+    plain = {name.lower().replace("-", "_"): value for name, value in stated.items()}
+    if isinstance(grid := plain.get("grid"), dict):
+        plain["grid"] = {name.lower().replace("-", "_"): value for name, value in grid.items()}
+    return plain

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from shapely.geometry.base import BaseGeometry
 
-from wsi_cohort.identifiers import tcga_patient
+from gcunet.clipping import clip_each
+from wsi_cohort.identifiers import folded, tcga_patient
 from wsi_cohort.slide_table import search
 from wsi_core import InputError
 from wsi_tiling import ANNOTATION_SUFFIXES, Frame, Outline, read_annotations
@@ -31,7 +32,7 @@ class OutlineFiles:
         skipped = Path(exclude) if exclude else None
         for file in search(self.folder, ANNOTATION_SUFFIXES, skipped, into_results=False):
             # QuPath names an export after the whole image name: "a.svs.geojson".
-            name = without_suffix(file.stem).casefold()
+            name = folded(without_suffix(file.stem))
             self._files.setdefault(name, []).append(file)
             if _ROLE.search(name):
                 self._by_role.setdefault(_ROLE.sub("", name), []).append(file)
@@ -41,7 +42,7 @@ class OutlineFiles:
 
     def find(self, slide: str, *, as_mask: bool = False) -> Path | None:
         """`as_mask` also takes `<slide>.tissue.*`, which must never pass for labels."""
-        key = slide.casefold()
+        key = folded(slide)
         found = self._files.get(key, []) + [
             f for f in self._by_role.get(key, []) if as_mask or f.suffix.lower() in MASK_SUFFIXES
         ]
@@ -57,7 +58,7 @@ class OutlineFiles:
 
     def only(self, slide: str) -> "OutlineFiles":
         """A copy that knows of one slide, small enough to send with its item."""
-        keys, own = {slide.casefold(), slide.casefold().partition(".")[0]}, copy.copy(self)
+        keys, own = {folded(slide), folded(slide).partition(".")[0]}, copy.copy(self)
         own._files, own._by_role = (
             {key: known[key] for key in keys if key in known}
             for known in (self._files, self._by_role)
@@ -87,7 +88,7 @@ def off_tissue_note(
 ) -> str:
     """Outlines on bare glass were most likely drawn at another scale, or on another slide."""
     total = sum(outline.geometry.area for outline in outlines)
-    inside = sum(outline.geometry.intersection(tissue).area for outline in outlines)
+    inside = sum(shape.area for shape in clip_each([o.geometry for o in outlines], tissue))
     if inside >= total / 2:
         return ""
     return f"{1 - inside / total:.0%} of its {what} misses the tissue; check the outlines' scale"

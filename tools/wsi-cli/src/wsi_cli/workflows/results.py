@@ -13,16 +13,15 @@ from wsi_cli.reports.formatting import plural
 from wsi_cli.reports.page import Picture, Section, write_report
 from wsi_cli.workflows.summary import Summary
 from wsi_cohort import Result, RunFolder, SlideEntry, unrepresentative_slides, write_table
+from wsi_cohort.identifiers import SYNTHETIC_PREFIX
 from wsi_cohort.run_folder import STATE
 from wsi_core import atomic_write
 
 _log = logging.getLogger(__name__)
-SYNTHETIC_PREFIX = "synthetic-"
 Rows = Sequence[Mapping[str, Any]]
 
 
 def synthetic_notice(names: Iterable[str], trained_on: Iterable[str] = ()) -> str:
-    """The demo's names mark its data, so that the label follows it into any later run."""
     if any(name.startswith(SYNTHETIC_PREFIX) for name in names):
         return "This data is synthetic: the figures say nothing about real tissue or patients."
     if any(name.startswith(SYNTHETIC_PREFIX) for name in trained_on):

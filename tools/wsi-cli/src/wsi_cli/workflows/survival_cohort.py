@@ -11,7 +11,7 @@ import pandas as pd
 
 from carmil import FeatureSource, Patient, SurvivalSettings, mil_key
 from wsi_cli.workflows import results
-from wsi_cli.workflows.bag_sources import Survey, find_bags, survey_bags
+from wsi_cli.workflows.bag_sources import Survey, find_bags, survey_bags, without_copies
 from wsi_cli.workflows.cohort_summary import tell_understood
 from wsi_cli.workflows.options import Run, read_settings
 from wsi_cli.workflows.survival_statistics import tell_left_out
@@ -118,10 +118,10 @@ def gather_cohort(
         lambda _, own: (
             FeatureSource.of(own.bag).declared(features_encoder, features_mpp),
             own.bag.grid.total_tiles,
-            own.digest,
         ),
         run,
     )
+    survey = without_copies(survey)
     if any(entry.split for entry in survey.entries):
         _log.warning(
             "The table's split column is for train-tls. Give your own folds with --splits."
@@ -140,7 +140,6 @@ def gather_cohort(
         slides=list(map(len, own)),
         tiles=[sum(survey.described[entry.slide][1] for entry in entries) for entries in own],
     )
-    _warn_of_copies(survey, [entry for entries in own for entry in entries])
     if splits:
         folds = read_folds(splits, table, settings.seed)
     else:
@@ -172,21 +171,8 @@ def without_outcome(names: dict[str, str], outcomes: Outcomes, what: str) -> lis
     return excluded + unmatched(names, outcomes, what)
 
 
-def _warn_of_copies(survey: Survey[tuple[FeatureSource, int, str]], used: list[SlideEntry]) -> None:
-    first: dict[str, SlideEntry] = {}
-    for entry in used:
-        if (
-            other := first.setdefault(survey.described[entry.slide][2], entry)
-        ).patient != entry.patient:
-            _log.warning(
-                "%s and %s hold the same features under two patients. Remove one.",
-                other.path,
-                entry.path,
-            )
-
-
 def _common_source(
-    survey: Survey[tuple[FeatureSource, int, str]], used: list[SlideEntry]
+    survey: Survey[tuple[FeatureSource, int]], used: list[SlideEntry]
 ) -> FeatureSource:
     """The fullest description of the features, which every other must agree with."""
     sources = {entry.path: survey.described[entry.slide][0] for entry in used}

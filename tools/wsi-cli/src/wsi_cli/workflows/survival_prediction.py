@@ -35,6 +35,7 @@ from wsi_cohort import (
     SlideEntry,
     Sources,
     fingerprint,
+    hashed_name,
     patient_key,
     run_items,
 )
@@ -141,11 +142,11 @@ def predict_survival(
             else:
                 states |= {entry.slide: risk for entry in patients[name]}
 
-        seen = set(map(patient_key, config.seen_patients))
+        seen = set(config.seen_patients)
         predictions: list[dict[str, Any]] = [
             {"patient": name, "site": site, "slides": len(patients.get(name, ()))}
             | {key: own.get(key) for key in _RISK_COLUMNS}
-            | {"in_training": patient_key(name) in seen or own.get("has_seen_bag", False)}
+            | {"in_training": hashed_name(name) in seen or own.get("has_seen_bag", False)}
             | {
                 "feature_shift": config.profile.distance([own["summary"]])
                 if own and config.profile

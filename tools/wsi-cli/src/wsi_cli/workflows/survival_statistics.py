@@ -36,7 +36,7 @@ def survival_stats(
     run: Run = DEFAULT_RUN,
 ) -> Summary:
     """Outcomes come from `clinical`, or else from `table` itself."""
-    if transform not in (None, "log1p"):
+    if transform and transform.lower() != "log1p":
         raise InputError(f"--transform {transform}", "no such transform", "Use log1p.")
     columns = columns or OutcomeColumns()
     asked = {"compare": compare, "strata": strata}

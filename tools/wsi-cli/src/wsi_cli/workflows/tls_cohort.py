@@ -27,6 +27,7 @@ _LOOKS = "histo-tiny"
 
 def tls_settings(base: str | TlsSettings, config: str | Path | None, **changes: Any) -> TlsSettings:
     """`base` is a preset's name, or the settings of a model to go on from."""
+    base = base.lower() if isinstance(base, str) else base
     if isinstance(base, str) and base not in PRESETS:
         raise InputError(f"--preset {base}", "no such preset", f"Use {' or '.join(PRESETS)}.")
     defaults = (

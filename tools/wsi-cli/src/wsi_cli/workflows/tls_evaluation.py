@@ -21,9 +21,9 @@ from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.outline_sources import OutlineFiles
 from wsi_cli.workflows.slide_sources import find_sources
 from wsi_cli.workflows.summary import Summary
-from wsi_cli.workflows.tls_record import RECORD_FILE, read_record
+from wsi_cli.workflows.tls_record import RECORD_FILE, read_record, seen_among
 from wsi_cli.workflows.tls_scoring import Analysed, from_record, from_slide, score_slide
-from wsi_cohort import Item, Result, RunFolder, SlideEntry, Sources, patient_key, run_items
+from wsi_cohort import Item, Result, RunFolder, SlideEntry, Sources, run_items
 from wsi_cohort.stats.bootstrap import RESAMPLES
 from wsi_core import InputError
 from wsi_tiling import read_annotations
@@ -63,16 +63,14 @@ def evaluate_tls(
         record = read_record(predictions)
         wanted, trained_on = {entry.slide for entry in sources}, record.seen_patients
         chosen = [slide for slide in record.slides if slide.slide in wanted or not wanted]
-        trained = set(map(patient_key, record.seen_patients))
-        trained |= {patient_key(s.patient) for s in chosen if s.slide in record.seen_slides}
-        seen = sorted({slide.patient for slide in chosen if patient_key(slide.patient) in trained})
+        seen = sorted(trained := seen_among(chosen, record))
         cases = [
             (
                 SlideEntry(path=predictions, slide=slide.slide, stated_patient=slide.patient),
                 partial(from_record, predictions, slide),
             )
             for slide in chosen
-            if patient_key(slide.patient) not in trained
+            if slide.patient not in trained
         ]
         if not cases:
             cause = "it has no slide of a patient that the model was not trained on"

@@ -1,6 +1,5 @@
 """`train-tls`: fit a network to the user's outlines, and score it on held-out patients."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -19,15 +18,14 @@ from wsi_cli.workflows.summary import Summary
 from wsi_cli.workflows.tls_cohort import TlsCohort, tls_settings, untested_notice
 from wsi_cli.workflows.tls_evaluation import evaluate_tls
 from wsi_cli.workflows.tls_fit import STATE_SUFFIX, TlsFit
+from wsi_cli.workflows.tls_record import seen_among
 from wsi_cli.workflows.tls_segmentation import segment_sources
 from wsi_cohort import (
     Item,
     Result,
     RunFolder,
-    SlideEntry,
     Sources,
     fingerprint,
-    patient_key,
     run_items,
 )
 from wsi_cohort.run_folder import STATE
@@ -70,7 +68,9 @@ def train_tls(
 
     with RunFolder(out, "train-tls", stored, overwrite=run.overwrite) as folder:
         prepared = cohort.prepare(folder, settings, run)
-        parts = cohort.split(prepared, settings.seed, _seen_by(parent, cohort.sources))
+        parts = cohort.split(
+            prepared, settings.seed, seen_among(cohort.sources, parent) if parent else ()
+        )
         seen = {name: own for name, own in parts.items() if name != "test"}
         inputs = fingerprint(
             cohort.inputs(seen, folder.path, settings),
@@ -134,14 +134,6 @@ def train_tls(
             sections=[Section("Training", method, sizes, [_curves(history)]), *test.sections],
             notice=f"{synthetic} {untested_notice(sizes, classes)}".strip(),
         )
-
-
-def _seen_by(parent: TlsConfig | None, sources: Sequence[SlideEntry]) -> set[str]:
-    keys, slides = (
-        set(map(patient_key, parent.seen_patients if parent else ())),
-        parent.seen_slides if parent else (),
-    )
-    return {s.patient for s in sources if patient_key(s.patient) in keys or s.slide in slides}
 
 
 def _gate(trial: GateTrial | None) -> tuple[dict[str, Any], str]:
