@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import socket
 from pathlib import Path
 
@@ -41,3 +42,38 @@ def demo(cli, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(socket.socket, "connect", lambda *_: pytest.fail("the demo went online"))
         return out, cli("demo", "-o", out)
+
+
+@pytest.fixture
+def study(demo, tmp_path, monkeypatch):
+    """The current folder, with a few of the demo's files and settings for a moment's training."""
+    out, folder = demo[0], tmp_path / "study"
+    for name, pattern, count in (
+        ("slides", "inputs/slides/*", 4),
+        ("features", "features/*.h5", 24),
+        ("outlines", "inputs/annotations/*", None),
+    ):
+        (folder / name).mkdir(parents=True)
+        for path in sorted(out.glob(pattern))[:count]:
+            shutil.copy(path, folder / name)
+    for name in ("survival-model", "tls-model", "tls"):
+        shutil.copytree(out / name, folder / name)
+    shutil.copy(out / "inputs/clinical.csv", folder)
+    (folder / "survival.toml").write_text(
+        "folds = 2\nepochs = 2\nrepeats = 1\nlearning_rate = 0.01\ntiles = 30\nwidth = 16"
+    )
+    (folder / "tls.toml").write_text(
+        "steps = 8\nmpp = 8\ntile_px = 32\nmargin_px = 0\ncontext_warm_up = 2\nbatch_size = 4"
+    )
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def contents():
+    """A folder's results, without the records of how they came about."""
+    return lambda out: {
+        path.relative_to(out): path.read_bytes()
+        for path in out.rglob("*")
+        if path.is_file() and ".wsi" not in path.parts
+    }

@@ -34,16 +34,8 @@ def start(*arguments):
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
-def contents(out):
-    return {
-        p.relative_to(out): p.read_bytes()
-        for p in out.rglob("*")
-        if p.is_file() and ".wsi" not in p.parts
-    }
-
-
 @pytest.mark.parametrize("command", [["tile"], ["embed", "--encoder", "histo-tiny"]])
-def test_a_killed_run_resumes_to_the_same_files(cli, slides, tmp_path, command):
+def test_a_killed_run_resumes_to_the_same_files(cli, contents, slides, tmp_path, command):
     cli(*command, slides, "-o", tmp_path / "unbroken")
     out, finished = tmp_path / "killed", {}
     for trigger, count in ((".wsi/staging/*/*.h5", 1), ("*.h5", 6)):
@@ -62,7 +54,7 @@ def test_a_killed_run_resumes_to_the_same_files(cli, slides, tmp_path, command):
     assert all((out / f"{name}.h5").stat().st_mtime_ns == at for name, at in finished.items())
 
 
-def test_two_runs_into_one_folder(cli, slides, tmp_path):
+def test_two_runs_into_one_folder(cli, contents, slides, tmp_path):
     cli("tile", slides, "-o", tmp_path / "one")
     both = [start("tile", slides, "-o", tmp_path / "two") for _ in range(2)]
     assert [process.wait() for process in both] == [0, 0]
@@ -70,7 +62,7 @@ def test_two_runs_into_one_folder(cli, slides, tmp_path):
 
 
 def test_a_full_disk_stops_the_run_and_leaves_no_part_of_a_result(
-    cli, slides, tmp_path, monkeypatch
+    cli, contents, slides, tmp_path, monkeypatch
 ):
     write_bytes, bags = Path.write_bytes, []
 

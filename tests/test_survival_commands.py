@@ -70,6 +70,21 @@ def test_named_columns_a_broken_bag_and_unmatched_patients(cli, demo, tmp_path):
     assert len(result["left_out"]) == 41
 
 
+def test_a_patient_under_two_names_counts_once_and_the_model_names_nobody(cli, demo, tmp_path):
+    shutil.copytree(demo[0] / "features", features := tmp_path / "f")
+    copy = replace(read_bag(features / "synthetic-001-a.h5"), patient="synthetic-002")
+    write_bag(features / "synthetic-002-a.h5", copy)
+    clinical = pd.read_csv(demo[0] / "inputs/clinical.csv", index_col="patient")
+    clinical.iloc[1] = clinical.iloc[0]
+    clinical.to_csv(tmp_path / "c.csv")
+    brief = "--clinical", tmp_path / "c.csv", "--epochs", 1, "--folds", 2, "--no-car"
+    result = cli("train-survival", features, *brief, "-o", tmp_path / "m")
+    assert [own["patient"] for own in result["left_out"]] == ["synthetic-002"]
+    assert result["patients"] == 79
+    for model in (tmp_path / "m", demo[0] / "tls-model"):
+        assert "synthetic-0" not in (model / "config.json").read_text()
+
+
 def test_slides_and_their_features_give_one_risk(cli, demo, tmp_path):
     out = demo[0]
     sources = (

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -21,6 +22,7 @@ from wsi_cli import workers, workflows
 from wsi_cli.workers import local
 from wsi_cli.workers.cluster_file import ClusterFile
 from wsi_cohort import Shard, ShardDone
+from wsi_core import InputError
 from wsi_tiling.pyramid import write_pyramid
 from wsi_tiling.synthetic import synthetic_slide
 
@@ -288,6 +290,19 @@ def test_job_scripts(kind, directives, tmp_path):
         assert all(key.stat().st_mode & 0o077 == 0 for key in tmp_path.iterdir())
     assert all(line in script for line in [*directives, "tls://", "--tls-key", "--lifetime 87048s"])
     assert re.findall(r"--nthreads (\d+)", script)[-1] == "1"
+
+
+def test_paths_in_job_scripts_stay_paths(tmp_path, monkeypatch):
+    (home := tmp_path / "my home; ls").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setattr(sys, "executable", str(home / "$(python)"))
+    monkeypatch.chdir(tmp_path)
+    file = ClusterFile(kind="slurm", jobs=1, cores=1, memory="1GB")
+    assert shlex.split(file.arguments()["python"]) == [sys.executable]
+    assert file.arguments()["shared_temp_directory"] == str(tmp_path)
+    monkeypatch.chdir(home)
+    with pytest.raises(InputError, match="shared_temp_directory"):
+        file.arguments()
 
 
 def test_clusters_that_cannot_be_had_are_one_message(cli, slides, tmp_path, monkeypatch):

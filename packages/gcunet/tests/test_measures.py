@@ -1,10 +1,14 @@
 import math
 
+import numpy as np
 import pytest
 import shapely
+from hypothesis import given
+from hypothesis import strategies as st
 from shapely import box
 
 from gcunet import CANDIDATE, LabelScheme
+from gcunet.clipping import clip_each
 from gcunet.measures import TumourZones, densities, describe_object, without_overlaps
 from wsi_tiling import Outline
 
@@ -77,3 +81,15 @@ def test_overlapping_outlines_count_their_area_once():
         ("a", 96),
         ("a", 90),
     ]
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(0, 40))
+def test_clipping_many_shapes_equals_clipping_each(seed, count):
+    rng = np.random.default_rng(seed)
+    area = shapely.Point(0, 0).buffer(100, 900) - shapely.Point(rng.normal(0, 40, 2)).buffer(30)
+    shapes = shapely.buffer(
+        shapely.points(rng.normal(0, 70, (count, 2))), rng.uniform(1, 50, count)
+    )
+    for shape, clipped in zip(shapes, clip_each(list(shapes), area), strict=True):
+        assert clipped.is_valid
+        assert clipped.symmetric_difference(shape & area).area < 1e-6

@@ -1,9 +1,13 @@
+import unicodedata
+import zipfile
+
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wsi_cohort import OutcomeColumns, read_outcomes, write_table
+from wsi_cohort import OutcomeColumns, patient_key, read_outcomes, write_table
 from wsi_cohort.tables import read_table
 from wsi_core import InputError
 
@@ -109,3 +113,32 @@ def test_a_word_beats_the_code_before_it(tmp_path):
 def test_a_stray_quote_is_refused(tmp_path):
     with pytest.raises(InputError, match="row 2 swallows"):
         read(tmp_path, 'patient,time,event,note\na,1,1,"see\nb,2,0,x\nc,3,1,y\n')
+
+
+@pytest.mark.parametrize("note", ["−5", "≥60", "Müller", "胃", "é"])
+def test_valid_utf_8_is_never_taken_for_another_encoding(tmp_path, note):
+    (path := tmp_path / "t.csv").write_text(f"patient,note\na,{note}\n", "utf-8")
+    assert read_table(path, {"patient"}.issubset).text("note").tolist() == [note]
+
+
+def test_windows_1252_and_an_accent_as_macos_stores_it(tmp_path):
+    assert read(tmp_path, CLEAN, "cp1252").patients.to_numpy().tolist() == EXPECTED
+    text = "patient,time,event,Hôpital\né,1,1,Genève\nb,2,0,Bern\n"
+    found = read(tmp_path, unicodedata.normalize("NFD", text), where={"hôpital": "genève"})
+    assert found.patients.index.tolist() == [patient_key("É")]
+
+
+def test_enormous_tables_are_refused_in_little_memory(tmp_path, refusals):
+    (tmp_path / "rows.csv").write_text("patient,time,event\n" + "a,1,1\n" * 1_000_001)
+    (tmp_path / "columns.csv").write_text("a," * 100_001)
+    (tmp_path / "cells.csv").write_text(("," * 9_000 + "a\n") * 4_000)
+    (tmp_path / "ragged.csv").write_text(",".join(map(str, range(90_000))) + "\na" * 900_000)
+    with (tmp_path / "bytes.csv").open("wb") as file:
+        file.truncate(2**28 + 1)
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["XFD1000000"] = "patient", "a stray cell"
+    book.save(tmp_path / "far.xlsx")
+    with zipfile.ZipFile(tmp_path / "packed.xlsx", "w", zipfile.ZIP_DEFLATED, False, 1) as archive:
+        archive.writestr("xl/worksheets/sheet1.xml", bytes(2**28 + 1))
+    messages = refusals("wsi_cohort", "read_outcomes(path)", list(tmp_path.iterdir()))
+    assert ["over the limit" in message for message in messages] == [True] * 7, messages

@@ -1,10 +1,11 @@
+import hashlib
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wsi_cohort import SlideEntry, find_slides, patient_folds, split_patients
+from wsi_cohort import SlideEntry, find_slides, hashed_name, patient_folds, split_patients
 from wsi_core import InputError
 
 SUFFIXES = (".svs", ".tif")
@@ -102,3 +103,20 @@ def test_a_random_split_is_six_two_two():
 def test_a_leak_in_the_users_split_is_refused():
     with pytest.raises(InputError, match=r"patient a.*both"):
         split_patients(entries(("a", "train"), ("b", "validation"), ("a", "test")))
+
+
+@pytest.mark.parametrize("name", ["...svs", ". .svs", "é" * 116 + ".svs"])
+def test_an_id_that_cannot_name_a_result_is_refused(tmp_path, name):
+    with pytest.raises(InputError, match="cannot be named after its id"):
+        table(tmp_path, f"path\n{name}\n")
+
+
+def test_a_scale_that_r_left_empty(tmp_path):
+    assert [e.mpp for e in table(tmp_path, "path,mpp\na.svs,NA\nb.svs,0.5\n")] == [None, 0.5]
+
+
+def test_a_hash_knows_a_patient_by_any_spelling_and_never_changes():
+    expected = "#" + hashlib.sha256(b"tcga-a6-2671").hexdigest()[:16]
+    spellings = "TCGA-A6-2671", " tcga-a6-2671-01Z-00-DX1", expected
+    assert set(map(hashed_name, spellings)) == {expected}
+    assert hashed_name("synthetic-1").startswith("synthetic-#")

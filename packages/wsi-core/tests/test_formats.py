@@ -1,11 +1,8 @@
 """The same tiles, written as each tool writes them."""
 
-import os
 import pickle
 import shutil
 import struct
-import subprocess
-import sys
 import zlib
 from pathlib import Path
 
@@ -293,20 +290,7 @@ def test_a_half_copied_lazyslide_store_is_refused(tmp_path, part):
         read_bag(store)
 
 
-READ_IN_2_GB = """
-import resource, sys
-from wsi_core import InputError, read_bag
-resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
-for path in sys.argv[1:]:
-    try:
-        read_bag(path)
-    except InputError as error:
-        print(error)
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a memory cap")
-def test_enormous_bags_are_refused_in_little_memory(tmp_path):
+def test_enormous_bags_are_refused_in_little_memory(tmp_path, refusals):
     limits = {}
     for shape, limit in [
         ((10**9, 4), "5,000,000 tiles"),
@@ -331,10 +315,6 @@ def test_enormous_bags_are_refused_in_little_memory(tmp_path):
     store = lazyslide(tmp_path)
     pytest.importorskip("zarr").open_array(store / "tables/uni_tiles/X").resize((10**9, 4))
     limits[store] = "5,000,000 tiles"
-    command, env = (
-        [sys.executable, "-c", READ_IN_2_GB, *limits],
-        os.environ | {"OMP_NUM_THREADS": "1"},
-    )
-    messages = subprocess.check_output(command, env=env, text=True, timeout=300).splitlines()
+    messages = refusals("wsi_core", "read_bag(path)", limits)
     for message, limit in zip(messages, limits.values(), strict=True):
         assert limit in message

@@ -178,6 +178,6 @@ def test_enormous_outline_files_are_refused_in_little_memory(tmp_path, refusals)
     for name, dots in {"a.png": 1600, "b.png": 1001}.items():
         Image.fromarray(np.tile(np.uint8([[1, 0], [0, 0]]), (dots, dots))).save(tmp_path / name)
     tifffile.imwrite(tmp_path / "a.tif", shape=(13_000, 13_000), dtype="uint8")
-    messages = refusals("read_annotations(path)", [tmp_path / name for name in cases])
+    messages = refusals("wsi_tiling", "read_annotations(path)", [tmp_path / name for name in cases])
     for message, (_, limit) in zip(messages, cases.values(), strict=True):
         assert limit in message

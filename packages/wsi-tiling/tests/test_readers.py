@@ -453,7 +453,7 @@ def test_enormous_slides_are_refused_in_little_memory(tmp_path, pixels, refusals
             content[found.start() + skip : found.start() + skip + len(size)] = size
         path.write_bytes(content)
         limits[path] = "damaged"
-    messages = refusals("find_tissue(open_slide(path, 0.5), workers=1)", limits)
+    messages = refusals("wsi_tiling", "find_tissue(open_slide(path, 0.5), workers=1)", limits)
     for message, limit in zip(messages, limits.values(), strict=True):
         assert limit in message
 

@@ -1,14 +1,17 @@
 import subprocess
 import sys
 
+import matplotlib
+import numpy as np
 import pytest
 from PIL import Image
 
 from carmil import SurvivalSettings
 from wsi_cli.reports.formatting import display
+from wsi_cli.reports.heatmaps import Panel, write_heatmap
 from wsi_cli.reports.page import Picture, Section, write_report
 from wsi_cli.workflows.options import read_settings
-from wsi_core import InputError
+from wsi_core import InputError, TileGrid
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["train-survival", "--help"]])
@@ -45,3 +48,24 @@ def test_options_beat_the_settings_file_and_unknown_keys_are_refused(tmp_path):
     path.write_text("epoch = 3\n")
     with pytest.raises(InputError, match=r"settings\.toml: epoch"):
         read_settings(SurvivalSettings, {}, path)
+
+
+def test_a_settings_file_as_people_type_it(tmp_path):
+    (path := tmp_path / "settings.toml").write_text(
+        'Batch-Size = 32\r\nPROTOCOL = " Paper"\r\n[Grid]\r\nK = [4, 8]', "utf-8-sig"
+    )
+    expected = SurvivalSettings(batch_size=32, protocol="paper", grid={"k": (4, 8)})
+    assert read_settings(SurvivalSettings, {}, path) == expected
+    for text in ("#" * 70_000, "a = " + "[" * 30_000):
+        path.write_text(text)
+        with pytest.raises(InputError, match="cannot be read as TOML"):
+            read_settings(SurvivalSettings, {}, path)
+
+
+def test_a_heatmap_has_each_tile_in_its_place_and_colour(tmp_path):
+    grid = TileGrid(positions=np.array([(0.0, 0), (1, 0), (0, 1)]))
+    write_heatmap(tmp_path / "a.png", grid, [Panel(np.array([0, 1, 0.5]), "viridis")], "", None)
+    picture = Image.open(tmp_path / "a.png")
+    found = [picture.getpixel((x, y)) for y in (180, 540) for x in (180, 540)]
+    expected = matplotlib.colormaps["viridis"]([0.0, 1.0, 0.5], bytes=True)[:, :3]
+    assert found == [*map(tuple, expected.tolist()), (255, 255, 255)]

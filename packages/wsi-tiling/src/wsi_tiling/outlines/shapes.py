@@ -26,7 +26,7 @@ _PAIRS_AT_ONCE = 4_000_000
 def build_shapes(path: Path, shapes: Sequence[Shape]) -> NDArray[np.object_]:
     """A valid polygon or multipolygon for each shape; empty if it encloses no area."""
     built = np.full(len(shapes), shapely.Polygon())
-    rings, polygon_of, shape_of = [], [], list[int]()
+    rings, polygon_of, shape_of = [], list[int](), list[int]()
     for index, shape in enumerate(shapes):
         for polygon in shape:
             if polygon and len(polygon[0]) >= 3:

@@ -1,5 +1,6 @@
 """The options, output and exit status that all commands share."""
 
+import atexit
 import functools
 import gc
 import importlib
@@ -136,6 +137,13 @@ def _importing() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@atexit.register
+def _free_triton() -> None:
+    """torch may load it, and it fills the terminal with each object that is left at exit."""
+    if "triton" in sys.modules:
+        gc.unfreeze()
 
 
 def command(function: Callable[..., "workflows.Summary"]) -> Callable[..., None]:

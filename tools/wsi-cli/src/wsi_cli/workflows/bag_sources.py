@@ -98,24 +98,3 @@ def survey_bags(
     if errors and not described:
         raise errors[0]
     return Survey(unify_patients(found), results, described, digests)
-
-
-def without_copies(survey: Survey[Description]) -> Survey[Description]:
-    """Equal features under two patients could fall on both sides of a fold, and one name is wrong.
-    Since nothing tells which, neither is used.
-    """
-    holders: dict[str, dict[str, SlideEntry]] = {}
-    for entry in survey.entries:
-        if entry.slide in survey.digests:
-            holders.setdefault(survey.digests[entry.slide], {}).setdefault(entry.patient, entry)
-    results, described = list(survey.results), dict(survey.described)
-    for index, entry in enumerate(survey.entries):
-        alike = holders.get(survey.digests.get(entry.slide, ""), {}).values()
-        if other := next((own for own in alike if own.patient != entry.patient), None):
-            cause = f"it holds the same features as {other.path}, of another patient"
-            error = InputError(entry.path, cause, "Remove the one that is misnamed.")
-            results[index] = Result(status="failed", message=str(error))
-            del described[entry.slide]
-            if not described:
-                raise error
-    return replace(survey, results=results, described=described)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from carmil import FeatureSource, Patient, SurvivalSettings, mil_key
 from wsi_cli.workflows import results
-from wsi_cli.workflows.bag_sources import Survey, find_bags, survey_bags, without_copies
+from wsi_cli.workflows.bag_sources import Survey, find_bags, survey_bags
 from wsi_cli.workflows.cohort_summary import tell_understood
 from wsi_cli.workflows.options import Run, read_settings
 from wsi_cli.workflows.survival_statistics import tell_left_out
@@ -121,7 +121,6 @@ def gather_cohort(
         ),
         run,
     )
-    survey = without_copies(survey)
     if any(entry.split for entry in survey.entries):
         _log.warning(
             "The table's split column is for train-tls. Give your own folds with --splits."
@@ -129,11 +128,16 @@ def gather_cohort(
     unused = results.slides_not_used(survey.entries, all_slides)
     slides = survey.by_patient(without=unused)
     names = {patient_key(name): name for name in slides}
-    left_out = without_outcome(names, outcomes, "features")
-    tell_left_out(left_out)
-
     table = outcomes.patients[outcomes.patients.index.isin(names)].sort_index()
     table = table.assign(patient=table.index.map(names))
+    twins = _listed_twice(table, slides, survey.digests)
+    table = table[~table["patient"].isin(twins)]
+    left_out = without_outcome(names, outcomes, "features") + [
+        {"patient": name, "reason": f"has the features and outcome of {first}"}
+        for name, first in twins.items()
+    ]
+    tell_left_out(left_out)
+
     own = [slides[name] for name in table["patient"]]
     table = table.assign(
         site=[entries[0].site for entries in own],
@@ -163,6 +167,28 @@ def gather_cohort(
         | vars(columns)
         | {"all_slides": all_slides, "own_folds": bool(splits)},
     )
+
+
+def _listed_twice(
+    table: pd.DataFrame, slides: dict[str, list[SlideEntry]], digests: dict[str, str]
+) -> dict[str, str]:
+    """One patient under two names would be tested on their own outcome. Later names give way."""
+    holders: dict[str, dict[str, tuple[float, bool]]] = {}
+    for row in table.itertuples():
+        for entry in slides[row.patient]:
+            holders.setdefault(digests[entry.slide], {})[row.patient] = row.time, row.event
+    twins = {}
+    for (first, *others), outcomes in ((own, set(own.values())) for own in holders.values()):
+        if len(outcomes) == 1:
+            twins |= dict.fromkeys(others, first)
+    if mixed := [list(own) for own in holders.values() if len(set(own.values())) > 1]:
+        _log.warning(
+            "%s patients share their features with one of another outcome, such as %s and %s. "
+            "Is a file misnamed?",
+            sum(map(len, mixed)),
+            *mixed[0][:2],
+        )
+    return twins
 
 
 def without_outcome(names: dict[str, str], outcomes: Outcomes, what: str) -> list[dict[str, str]]:

@@ -9,12 +9,14 @@ from typing import Any
 
 from gcunet import PRESETS, LabelledSlide, LabelScheme, TlsSettings, network_builder, network_key
 from gcunet.labels import unknown_label
+from wsi_cli.reports.formatting import plural
 from wsi_cli.workflows import results
 from wsi_cli.workflows.bag_job import BagJob
 from wsi_cli.workflows.options import Run, read_settings
 from wsi_cli.workflows.outline_sources import OutlineFiles, off_tissue_note
 from wsi_cli.workflows.slide_sources import find_sources, read_area, slide_item
 from wsi_cohort import Result, RunFolder, SlideEntry, Sources, fingerprint, split_patients
+from wsi_cohort.identifiers import tcga_patient
 from wsi_cohort.run_folder import CACHE, STATE
 from wsi_cohort.splits import SPLITS
 from wsi_core import InputError, read_bag
@@ -220,10 +222,17 @@ def _nothing_to_train_on(states: dict[str, Result]) -> InputError:
     return InputError("No slide can be trained on", messages[0], "")
 
 
-def untested_notice(sizes: results.Rows, classes: Sequence[str]) -> str:
-    if lacking := [name for name in classes if not sizes[-1][f"count_{name}"]]:
-        return (
+def split_notice(cohort: TlsCohort, sizes: results.Rows) -> str:
+    """What the test scores cannot show."""
+    doubts = []
+    if lacking := [name for name in cohort.scheme.classes if not sizes[-1][f"count_{name}"]]:
+        doubts.append(
             f"The test patients have no {' or '.join(lacking)}, so these scores do not show that "
             "the model finds any. Choose the split in the slide table, or another --seed."
         )
-    return ""
+    if count := sum(not (s.stated_patient or tcga_patient(s.slide)) for s in cohort.sources):
+        doubts.append(
+            f"No patient is named for {plural(count, 'slide')}, so each counts as its own. If some "
+            "share a patient, these scores may be too high: name the patients in a slide table."
+        )
+    return " ".join(doubts)

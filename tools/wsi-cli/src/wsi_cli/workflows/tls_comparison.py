@@ -19,7 +19,7 @@ from wsi_cli.reports.page import Picture, Section
 from wsi_cli.workflows import results
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.summary import Summary
-from wsi_cli.workflows.tls_cohort import TlsCohort, tls_settings, untested_notice
+from wsi_cli.workflows.tls_cohort import TlsCohort, split_notice, tls_settings
 from wsi_cli.workflows.tls_fit import TlsFit
 from wsi_cohort import Item, Result, RunFolder, SlideEntry, Sources, run_items
 from wsi_cohort.stats.bootstrap import RESAMPLES
@@ -128,7 +128,7 @@ def compare_tls(
                     "Models", "Each folder is a model for segment-tls.", trained, name="models"
                 ),
             ],
-            notice=f"{synthetic} {untested_notice(sizes, cohort.scheme.classes)}".strip(),
+            notice=f"{synthetic} {split_notice(cohort, sizes)}".strip(),
         )
     stopped = [
         {"slide": name, "status": "failed", "message": f"{name}: {why}"}

@@ -15,7 +15,7 @@ from wsi_cli.reports.page import Picture, Section
 from wsi_cli.workflows import results
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.summary import Summary
-from wsi_cli.workflows.tls_cohort import TlsCohort, tls_settings, untested_notice
+from wsi_cli.workflows.tls_cohort import TlsCohort, split_notice, tls_settings
 from wsi_cli.workflows.tls_evaluation import evaluate_tls
 from wsi_cli.workflows.tls_fit import STATE_SUFFIX, TlsFit
 from wsi_cli.workflows.tls_record import seen_among
@@ -132,7 +132,7 @@ def train_tls(
             slides=cohort.slide_rows(states, parts),
             texts={"methods.txt": method + "\n"},
             sections=[Section("Training", method, sizes, [_curves(history)]), *test.sections],
-            notice=f"{synthetic} {untested_notice(sizes, classes)}".strip(),
+            notice=f"{synthetic} {split_notice(cohort, sizes)}".strip(),
         )
 
 
