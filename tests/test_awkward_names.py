@@ -4,6 +4,7 @@ import base64
 import io
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -22,12 +23,13 @@ NAMES = ["=1+1", "[bold red]a[b]", "<script>b", "$^$ 胃癌 Ω"]
 LABEL = "../../[red]<script>$\\x$"
 
 
-def test_names_labels_and_cells_stay_text_and_every_write_stays_in_its_folder(study, contents):
-    slides = sorted(study.glob("slides/*"))
-    for name, slide in zip(NAMES, slides, strict=True):
+def test_names_labels_and_cells_stay_text_and_every_write_stays_in_its_folder(
+    demo, study, contents
+):
+    for name, slide in zip(NAMES, sorted(demo[0].glob("inputs/slides/*"))[-4:], strict=True):
         shapes = read_annotations(f"outlines/{slide.stem}.geojson")
         write_annotations(f"outlines/{name}.geojson", [Outline(LABEL, o.geometry) for o in shapes])
-        slide.rename(slide.with_stem(name))
+        shutil.copy(slide, f"slides/{name}.tiff")
     patients = [f"@../../{name}\x1b[2J" for name in NAMES]
     paths = [f"slides/{name}.tiff" for name in NAMES]
     pd.DataFrame({"path": paths, "patient": patients, "site": "+" + LABEL}).to_csv("slides.csv")

@@ -67,7 +67,8 @@ def files(study, demo):
     clinical, rng = pd.read_csv("clinical.csv"), np.random.default_rng(0)
     clinical = clinical.assign(age=rng.integers(40, 80, 80), sex="male", stage=["I", "II"] * 40)
     clinical.loc[::3, "sex"] = "female"
-    both = pd.concat([clinical, clinical.assign(patient=clinical["patient"] + "-a")])
+    renamed = clinical["patient"] + "-a", [f"synthetic-{number:03}" for number in range(81, 161)]
+    both = pd.concat([clinical, *(clinical.assign(patient=names) for names in renamed)])
     for name in ("clinical.csv", "new.csv"):
         both.to_csv(name, index=False)
     for name in ("slides.csv", "cohort.csv"):
@@ -82,7 +83,7 @@ def files(study, demo):
         places = np.argwhere(np.ones((5, 5)))
         np.save(folder / "features.npy", np.c_[np.ones(25), places, rng.normal(size=(25, 8))])
     pd.DataFrame({"path": list(Path("TCGA_COAD").glob("*/*"))}).to_csv("gbm-slides.csv")
-    cdr = {"bcr_patient_barcode": patients, "type": "COAD"}
+    cdr = {"bcr_patient_barcode": ["synthetic-001-a", *patients[1:]], "type": "COAD"}
     for endpoint in ("OS", "PFI"):
         cdr |= {endpoint: 1, f"{endpoint}.time": rng.integers(1, 999, 20)}
     pd.DataFrame(cdr).to_excel("TCGA-CDR.xlsx")

@@ -151,3 +151,15 @@ def test_normal_and_frozen_slides_stay_out_of_a_patients_density(cli, tmp_path):
     for options, slides in (((), 1), (("--all-slides",), 3)):
         cli("segment-tls", tmp_path / "gdc", *options, "-o", tmp_path / "out")
         assert pd.read_csv(tmp_path / "out/patients.csv")["slides"].tolist() == [slides]
+
+
+def test_too_many_terms_are_called_so_and_the_rarest_reason_comes_first(cli, tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.random((30, 4)), columns=["time", "x", "a", "b"]).assign(event=1)
+    table.rename_axis("patient").to_csv(tmp_path / "clinical.csv")
+    table["x"].where(table.index > 0)[:13].rename_axis("patient").to_csv(tmp_path / "x.csv")
+    command = "survival-stats", tmp_path / "x.csv", "--clinical", tmp_path / "clinical.csv"
+    result = cli(*command, "--score", "x", "--adjust", "a", "b", "-o", tmp_path / "s")
+    assert "3 terms for 12 events" in result["notice"]
+    assert "has no x, or several (1); has an outcome but not a score (17)" in result["methods"]
+    assert not cli(*command, "--score", "x", "--adjust", "a", "-o", tmp_path / "t")["notice"]

@@ -90,6 +90,7 @@ def test_slides_with_no_outline_file_or_an_unclassified_outline_are_named(cli, d
     assert "synthetic-001-a.geojson: there is no such file" in missing
     assert "synthetic-002-a.geojson: an outline has no class" in unlabelled
     assert sum(split["slides"] for split in result["splits"]) == 4
+    assert "No object was called" in result["notice"]
     assert "No patient is named for 6 slides" in result["notice"]
 
 
@@ -119,6 +120,7 @@ def test_our_own_outlines_are_no_labels_until_they_are_reviewed(cli, demo, tmp_p
         0.75,
         1,
     )
+    assert "3 of the 3 true outlines have the very shape" in result["notice"]
 
 
 def as_hooknet(outlines):

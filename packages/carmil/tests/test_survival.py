@@ -267,3 +267,11 @@ def test_the_readme_example_learns(trained):
     torch.manual_seed(0)
     exec(example.removeprefix("python"), names)
     assert names["logits"].argmax(1).tolist() == names["targets"].tolist()
+
+
+def test_a_declaration_also_holds_for_a_model_that_states_nothing():
+    clams, bag = FeatureSource(dim=6), make_bag(0.5, np.random.default_rng(0))
+    clams.check_bag(bag, "bag", "e", 0.5)
+    for declared, message in (((None, None), "Declare"), (("other", 0.5), "have encoder e")):
+        with pytest.raises(InputError, match=message):
+            clams.check_bag(bag, "bag", *declared)

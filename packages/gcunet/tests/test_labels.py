@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from shapely import box
 from sklearn import metrics
 
-from gcunet import SEG3, SEG4, ClassRegions, LabelScheme
+from gcunet import SEG3, SEG4, ClassRegions, LabelScheme, preset_settings
+from gcunet.comparison import paper_tables, paper_trials
 from gcunet.metrics import (
     MEANS,
     OBJECT_MEASURES,
@@ -157,3 +158,15 @@ def test_nested_outlines_repeats_and_ignored_objects():
     labels = LabelScheme(("a", "b")).apply(outlines, AREA, "f")
     assert [o.label for o in labels.objects] == list("aba")
     assert labels.regions.regions[0].area == 3600 - 1600 + 400
+
+
+def test_compared_models_are_averaged_over_the_same_classes():
+    # No patient has the last class, and one model sees a speck of it.
+    quiet, noisy = np.diag([90.0, 10, 0]), np.array([[89.9, 0, 0.1], [0, 10, 0], [0, 0, 0]])
+    confusions = {
+        name: dict.fromkeys(("pixels", "areas", "objects"), own[None])
+        for name, own in (("unet", quiet), ("gcunet", noisy))
+    }
+    trials = paper_trials(preset_settings(), ["networks"], list(confusions))
+    rows = paper_tables(trials, confusions, ["a", "b"])["table-2"]
+    assert [row["mf1"].value for row in rows] == pytest.approx([1, 1], abs=0.001)

@@ -107,7 +107,7 @@ def test_scores_join_outcomes_and_both_sides_are_accounted_for(tmp_path):
         "x": "has a score but no outcome",
         "7": "has an outcome but not a score",
         "f": "has an outcome but not a score",
-        "d": "has no single risk",
+        "d": "has no risk, or several",
         "e": "trained the model",
     }
 
@@ -148,3 +148,21 @@ def test_training_patients_stay_out_when_the_risk_is_a_covariate(tmp_path):
         tmp_path, "patient,time,event,age,risk,in_training\na,1,1,50,1,True\nb,2,1,60,2,False"
     )
     assert read_scores(path, "age", adjust=["risk"]).patients["patient"].tolist() == ["b"]
+
+
+def test_held_out_risks_keep_the_endpoint_that_they_were_trained_on(tmp_path):
+    cdr, risks = tmp_path / "cdr.csv", tmp_path / "predictions.csv"
+    cdr.write_text("bcr_patient_barcode,OS,OS.time,PFI,PFI.time\na,0,9,1,4\nb,1,7,1,7\n")
+    risks.write_text("patient,time,event,risk\na,4,1,0.5\nb,7,1,0.1\n")
+    assert read_scores(risks, "risk", clinical=cdr).outcomes.endpoint == "PFI"
+    named = OutcomeColumns(endpoint="OS")
+    assert read_scores(risks, "risk", clinical=cdr, columns=named).outcomes.endpoint == "OS"
+
+
+@pytest.mark.parametrize(("patients", "levels"), [(19, 2), (20, 4)])
+def test_sub_stages_merge_where_events_are_too_few_for_them(tmp_path, patients, levels):
+    stages = ["IA", "IB", "IIA", "IIB"] * 5
+    rows = (f"{i},{i},1,{i},Stage {stages[i]},T{i % 4}\n" for i in range(patients))
+    (path := tmp_path / "t.csv").write_text("patient,time,event,x,stage,t_stage\n" + "".join(rows))
+    assert read_scores(path, "x", adjust="stage").covariates["stage"].nunique() == levels
+    assert read_scores(path, "x", adjust="t_stage").covariates["t_stage"].nunique() == 4

@@ -74,7 +74,7 @@ def full_grid(slide, mpp, size=96):
 
 
 def rows_read(slide, grid):
-    return np.concatenate([rows for rows, _ in read_tiles(slide, grid)])
+    return np.array([row for rows, _ in read_tiles(slide, grid) for row in rows])
 
 
 @pytest.mark.parametrize("codec", CODECS)

@@ -10,6 +10,7 @@ from carmil import SurvivalSettings
 from wsi_cli.reports.formatting import display
 from wsi_cli.reports.heatmaps import Panel, write_heatmap
 from wsi_cli.reports.page import Picture, Section, write_report
+from wsi_cli.reports.tables import table_of
 from wsi_cli.workflows.options import read_settings
 from wsi_core import InputError, TileGrid
 
@@ -31,7 +32,7 @@ def test_a_users_text_stays_text_in_a_report(tmp_path):
     write_report(tmp_path / "report.html", text, {text: text}, [section], text)
     page = (tmp_path / "report.html").read_text()
     assert "<script" not in page
-    assert page.count("&lt;script&gt;") == 12
+    assert page.count("&lt;script&gt;") == 13
 
 
 def test_values_as_people_read_them():
@@ -69,3 +70,22 @@ def test_a_heatmap_has_each_tile_in_its_place_and_colour(tmp_path):
     found = [picture.getpixel((x, y)) for y in (180, 540) for x in (180, 540)]
     expected = matplotlib.colormaps["viridis"]([0.0, 1.0, 0.5], bytes=True)[:, :3]
     assert found == [*map(tuple, expected.tolist()), (255, 255, 255)]
+
+
+def test_a_table_as_people_read_it():
+    uuid = "65FBC6B0-B210-7752-6035-F2D0ABC111DB"
+    rows = [
+        {"slide": f"DX1.{uuid}", "per_mm2": 1.0, "risk_z": 2, "p": 1e-5},
+        {"slide": "b", "per_mm2": 0.82, "risk_z": 3, "p": 0.5},
+    ]
+    assert {own.heading: own.cells for own in table_of(rows, "risk_z counts")} == {
+        "slide": ["DX1", "b"],
+        "per mm²": ["1.000", "0.820"],
+        "risk_z": ["2", "3"],
+        "p": ["<0.001", "0.500"],
+    }
+
+
+def test_a_misplaced_keyword_says_where_it_goes():
+    with pytest.raises(TypeError, match=r"run=Run\(overwrite="):
+        read_settings(SurvivalSettings, {}, None, overwrite=True)

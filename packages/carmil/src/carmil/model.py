@@ -85,13 +85,13 @@ class SurvivalModel:
     ) -> PatientRisk:
         """One patient's risk, and what each tile had to do with it.
 
-        Features from another encoder or scale are refused. The keywords declare them for bags
-        that do not say.
+        Features from another encoder or scale are refused. The keywords declare them where
+        a bag or the model does not say.
         """
         config = self.config
         for bag in bags:
-            source = FeatureSource.of(bag).declared(features_encoder, features_mpp)
-            config.features.require(source, bag.slide_path or "this bag", "the model")
+            name = bag.slide_path or "this bag"
+            config.features.check_bag(bag, name, features_encoder, features_mpp)
         found = explain(self.networks, bags, [sd * config.risk_sd for sd in config.member_sds])
         risk = float(np.mean((found.risks - config.member_means) / config.member_sds))
         values = describe_risk(risk, config.risk_mean, config.risk_sd, config.risk_median)

@@ -35,6 +35,13 @@ class FeatureSource:
         """Fill in what the file does not say."""
         return replace(self, encoder=self.encoder or encoder, mpp=self.mpp or mpp)
 
+    def check_bag(self, bag: TileBag, name: object, encoder: str | None, mpp: float | None) -> None:
+        """Raise unless a model of these features can take the bag. What the user declares holds
+        for whichever of the two does not say.
+        """
+        given = FeatureSource.of(bag).declared(encoder, mpp)
+        self.declared(encoder, mpp).require(given, name, "the model")
+
     def require(self, other: "FeatureSource", name: object, reference: str) -> None:
         """Raise unless `other`, the features of `name`, can be used with those of `reference`."""
         expected, found = asdict(self), asdict(other)

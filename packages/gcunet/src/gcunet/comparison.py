@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gcunet.labels import BACKGROUND, SEG3, SEG4
-from gcunet.metrics import MEANS, OBJECT_MEASURES, Array, class_score, estimate
+from gcunet.metrics import COMPARABLE_MEANS as MEANS
+from gcunet.metrics import OBJECT_MEASURES, Array, class_score, estimate
 from gcunet.networks.registry import NETWORKS
 from gcunet.settings import TlsSettings
 

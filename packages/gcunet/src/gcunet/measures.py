@@ -84,9 +84,12 @@ class TumourZones:
         beyond = beyond.buffer(-reach / 2).buffer(reach)
         return shapely.line_merge(tumour.boundary.intersection(beyond))
 
+    @cached_property
+    def margin(self) -> BaseGeometry:
+        return self.border.buffer(self.margin_um / self.mpp)
+
     def areas_mm2(self, analysed: BaseGeometry) -> dict[str, float]:
-        margin = self.border.buffer(self.margin_um / self.mpp)
-        rest = repair(analysed.difference(margin))
+        rest = repair(analysed.difference(self.margin))
         inside = rest.intersection(self.tumour).area
         areas = inside, analysed.area - rest.area, rest.area - inside
         return {

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import shapely
@@ -90,20 +91,25 @@ def class_score(name: str, index: int, confusion: Array) -> Array:
     return by_class(confusion)[name][..., index]
 
 
-def _mean_of(name: str, first: int) -> Measure:
-    def measure(confusion: Array) -> Array:
-        values = by_class(confusion)[name][..., first:]
-        return _share(np.nansum(values, axis=-1), np.isfinite(values).sum(axis=-1))
+def _mean(name: str, first: int, only_true: bool, confusion: Array) -> Array:
+    values = by_class(confusion)[name][..., first:]
+    if only_true:
+        values = np.where(confusion.sum(-1)[..., first:] > 0, values, np.nan)
+    return _share(np.nansum(values, axis=-1), np.isfinite(values).sum(axis=-1))
 
-    return measure
+
+def _means(only_true: bool) -> Mapping[str, Measure]:
+    return {
+        f"m{name}{suffix}": partial(_mean, name, first, only_true)
+        for first, suffix in enumerate(("", "_foreground"))
+        for name in ("f1", "iou", "precision", "recall")
+    }
 
 
-MEANS: Mapping[str, Measure] = {
-    f"m{name}{suffix}": _mean_of(name, first)
-    for first, suffix in enumerate(("", "_foreground"))
-    for name in ("f1", "iou", "precision", "recall")
-}
+MEANS = _means(only_true=False)
 """Of areas. `_foreground` leaves out the background."""
+COMPARABLE_MEANS = _means(only_true=True)
+"""Over the classes that the truth holds, so that every model is averaged over the same ones."""
 
 
 def _matched(counts: Array) -> Array:

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from wsi_cohort.run_folder import Result, RunFolder
+from wsi_cohort.run_folder import CACHE, Result, RunFolder
 from wsi_core import InputError, Progress, no_progress
 
 _log = logging.getLogger(__name__)
@@ -62,6 +62,7 @@ def run_items(
     In a folder that is open for one shard, a stage that `is_divided` does that shard's items and
     raises `ShardDone`. Shards take turns at any other stage, so the first does it for all.
     """
+    task = "Features" if stage.startswith(CACHE) else stage.capitalize()
     shard = folder.shard if is_divided else None
     if shard:
         items = sorted(items, key=lambda item: (-item.size, item.key))[shard.index :: shard.count]
@@ -72,11 +73,11 @@ def run_items(
             names = ", ".join(others[:5]) + ", ..." * (len(others) > 5)
             _log.warning("%s also holds results that are not of this run: %s", folder.path, names)
         if results:
-            _log.info("%s: %d of %d already done", stage.capitalize(), len(results), len(items))
+            _log.info("%s: %d of %d already done", task, len(results), len(items))
         pending = [item for item in items if item.key not in results]
         pending.sort(key=lambda item: -item.size if executor else 0)
         attempt = partial(_attempt, work, folder.staging_root(), keep_going, executor is not None)
-        progress(stage.capitalize(), len(results), len(items))
+        progress(task, len(results), len(items))
         for index, outcome in map_safely(attempt, [item.payload for item in pending], executor):
             item = pending[index]
             if isinstance(outcome, BrokenExecutor):
@@ -90,7 +91,7 @@ def run_items(
                 stage, item.key, item.inputs or "", *outcome, origin=item.origin, version=version
             )
             results[item.key] = outcome[0]
-            progress(stage.capitalize(), len(results), len(items))
+            progress(task, len(results), len(items))
     if shard:
         raise ShardDone(results)
     return [results[item.key] for item in items]

@@ -1,15 +1,18 @@
 """A table of scores joined to outcomes and covariates: what the statistics are made from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
 from wsi_cohort.identifiers import patient_key
-from wsi_cohort.outcomes.covariates import per_patient, resolve
+from wsi_cohort.outcomes.covariates import merge_stage, per_patient, resolve
+from wsi_cohort.outcomes.events import ENDPOINTS
 from wsi_cohort.outcomes.layouts import patient_column
 from wsi_cohort.outcomes.reader import OutcomeColumns, Outcomes, read_outcomes
+from wsi_cohort.stats.cox import EVENTS_A_TERM
 from wsi_cohort.tables import column_key, find_column, read_table
 from wsi_core import InputError
 
@@ -24,6 +27,7 @@ class ScoredCohort:
     outcomes: Outcomes
     left_out: list[dict[str, str]]
     """`patient` and `reason`."""
+    merged_stages: bool = False
 
 
 def read_scores(
@@ -33,12 +37,18 @@ def read_scores(
     clinical: str | Path | None = None,
     columns: OutcomeColumns | None = None,
     compare: str | None = None,
-    adjust: Sequence[str] = (),
+    adjust: str | Sequence[str] = (),
     strata: str | None = None,
     merge_stages: bool = False,
 ) -> ScoredCohort:
-    """Outcomes come from `clinical`, or else from the table itself. Columns may be in either."""
+    """Outcomes come from `clinical`, or else from the table itself. Columns may be in either.
+
+    Sub-stages are also merged where there are too few events for them.
+    """
+    adjust = [adjust] if isinstance(adjust, str) else adjust
     outcomes = read_outcomes(clinical or path, columns)
+    if clinical and column_key(score) in _OUR_RISKS:
+        outcomes = _as_trained(path, outcomes, columns or OutcomeColumns())
     tables = [(outcomes.rows, outcomes.layout.patient)]
     left_out = excluded_patients(outcomes)
     if clinical:
@@ -85,7 +95,7 @@ def read_scores(
                 raise InputError(path, cause, "Name a column of plain numbers.")
             lacking = keep & patients[role].isna()
             left_out += [
-                {"patient": p, "reason": f"has no single {name}"}
+                {"patient": p, "reason": f"has no {name}, or several"}
                 for p in patients["patient"][lacking]
             ]
             keep &= ~lacking
@@ -103,9 +113,46 @@ def read_scores(
         first = left_out[-1]
         raise InputError(path, cause, f"For example, {first['patient']} {first['reason']}.")
     covariates = pd.DataFrame({name: column(name) for name in adjust}, patients.index)
+    patients, covariates = patients[keep], covariates[keep]
+    merged = _with_fewer_stages(covariates, patients["event"].sum())
     return ScoredCohort(
-        patients=patients[keep], covariates=covariates[keep], outcomes=outcomes, left_out=left_out
+        patients=patients,
+        covariates=merged,
+        outcomes=outcomes,
+        left_out=left_out,
+        merged_stages=merge_stages or merged is not covariates,
     )
+
+
+def _as_trained(path: str | Path, outcomes: Outcomes, columns: OutcomeColumns) -> Outcomes:
+    """Held-out risks carry their outcomes, which show the endpoint if the user names none."""
+    if columns.endpoint or columns.time or columns.event:
+        return outcomes
+    try:
+        trained = read_outcomes(path).patients[["time", "event"]]
+    except InputError:
+        return outcomes
+    for endpoint in (None, *ENDPOINTS) if outcomes.endpoint else ():
+        with suppress(InputError):
+            named = replace(columns, endpoint=endpoint)
+            other = read_outcomes(outcomes.rows.path, named) if endpoint else outcomes
+            gaps = (other.patients[["time", "event"]] - trained).dropna().abs()
+            if len(gaps) and gaps.max(axis=None) < 1e-3:
+                return other
+    return outcomes
+
+
+def _with_fewer_stages(covariates: pd.DataFrame, events: int) -> pd.DataFrame:
+    categories = covariates.select_dtypes(exclude="number")
+    terms = 1 + covariates.shape[1] + (categories.nunique() - 2).sum()
+    merged = {}
+    for name, values in categories.items() if events < EVENTS_A_TERM * terms else ():
+        own = values.map(merge_stage, na_action="ignore")
+        # T1a and the like are not stages from I to IV.
+        is_stage = "stage" in name.casefold() and own.count() >= 0.9 * values.count()
+        if is_stage and own.nunique() < values.nunique():
+            merged[name] = own
+    return covariates.assign(**merged) if merged else covariates
 
 
 def excluded_patients(outcomes: Outcomes) -> list[dict[str, str]]:

@@ -31,6 +31,15 @@ class OutcomeColumns:
     where: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     """Keep only the rows that have this value, or one of these, in each column."""
 
+    def __post_init__(self) -> None:
+        def listed(values: str | Sequence[str]) -> list[str]:
+            return [values] if isinstance(values, str) else list(values)
+
+        if not isinstance(self.where, Mapping):
+            raise TypeError('`where` maps columns to values, such as {"type": "COAD"}')
+        object.__setattr__(self, "censored_value", listed(self.censored_value))
+        object.__setattr__(self, "where", {k: listed(v) for k, v in self.where.items()})
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Outcomes:
@@ -123,10 +132,7 @@ def read_outcomes(path: str | Path, columns: OutcomeColumns | None = None) -> Ou
         excluded_patients=keys[keys != ""].nunique() - len(patients),
         layout=layout,
         event_values=event_values,
-        selection=" and ".join(
-            f"{name} = {value if isinstance(value, str) else ' or '.join(value)}"
-            for name, value in columns.where.items()
-        ),
+        selection=" and ".join(f"{k} = {' or '.join(v)}" for k, v in columns.where.items()),
         rows=table.subset(usable),
     )
 
@@ -181,10 +187,9 @@ def _not_understood(table: Table, columns: OutcomeColumns) -> InputError:
     return InputError(table.path, cause, f"Name them with {options or '--time, --event'}. {listed}")
 
 
-def _select(table: Table, where: Mapping[str, str | Sequence[str]]) -> Table:
-    for name, wanted in where.items():
-        column, values = table.text(name), [wanted] if isinstance(wanted, str) else wanted
-        keys = column.map(folded)
+def _select(table: Table, where: Mapping[str, Sequence[str]]) -> Table:
+    for name, values in where.items():
+        keys = (column := table.text(name)).map(folded)
         for value in values:
             if not (keys == folded(value.strip())).any():
                 seen = ", ".join(sorted(set(column))[:40])

@@ -9,6 +9,8 @@ import pandas as pd
 from wsi_cohort.stats.bootstrap import Estimate
 
 MAX_LEVELS = 20
+EVENTS_A_TERM = 5
+"""With fewer, hazard ratios are biased away from 1."""
 # A log hazard ratio this large, for one SD or one category, is a fit that ran away.
 _DIVERGED = 10
 
@@ -30,6 +32,11 @@ class CoxFit:
     events: int
     log_likelihood: float | None = None
     linear_predictor: pd.Series | None = None
+    parameters: int = 0
+
+    @property
+    def is_overfitted(self) -> bool:
+        return self.events < EVENTS_A_TERM * self.parameters
 
 
 def fit_cox(outcomes: pd.DataFrame, design: pd.DataFrame) -> CoxFit:
@@ -83,7 +90,9 @@ def fit_cox(outcomes: pd.DataFrame, design: pd.DataFrame) -> CoxFit:
         return Term(name, Estimate(*ratio), None if np.isnan(proportional) else proportional)
 
     predictor = design[list(kept)] @ fit.params_[list(kept.values())].to_numpy()
-    return CoxFit(list(map(term, design)), *counts, float(fit.log_likelihood_), predictor)
+    return CoxFit(
+        list(map(term, design)), *counts, float(fit.log_likelihood_), predictor, len(kept)
+    )
 
 
 def _rank_of_time(time: pd.Series, *_: object) -> pd.Series:
@@ -124,7 +133,8 @@ def encode(covariates: pd.DataFrame, event: pd.Series) -> tuple[pd.DataFrame, li
         categories.append(name)
         events = event.groupby(covariates[name]).agg(["sum", "size"])
         for level, size in events["size"][events["sum"] == 0].items():
-            skipped.append(Term(f"{name}: {level}", note=f"no events among its {size} patients"))
+            whom = "its one patient" if size == 1 else f"its {size} patients"
+            skipped.append(Term(f"{name}: {level}", note=f"no events among {whom}"))
         covariates = covariates[covariates[name].isin(events.index[events["sum"] > 0])]
     design = covariates[numeric].astype(float)
     for name in categories:

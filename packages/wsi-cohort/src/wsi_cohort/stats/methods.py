@@ -25,8 +25,9 @@ def methods_paragraph(
         name for name in ("cross-validation fold" * ("fold" in patients), strata_name) if name
     ]
     sentences = [
-        f"{settings.score_name} was tested against outcome in {len(patients):,} patients with "
-        f"{int(patients['event'].sum()):,} events, a higher value being taken as a higher risk.",
+        f"The score ({settings.score_name}) was tested against outcome in {len(patients):,} "
+        f"patients with {int(patients['event'].sum()):,} events, a higher value being taken as a "
+        "higher risk.",
         "Discrimination was measured by Harrell's C-index"
         + (
             f", Uno's C-index up to {max(settings.horizons):g}{unit}, and the cumulative/dynamic "
@@ -68,6 +69,6 @@ def outcome_sentences(outcomes: Outcomes) -> str:
     selection = f", for rows with {said['selection']}" if said["selection"] else ""
     return (
         f"Outcomes came from {outcomes.rows.path.name}{selection}: time was "
-        f"{said['time']!r}{unit}, and events had {said['event']}. That gave {outcomes}, "
+        f"{said['time']!r}{unit}, and events had {said['event']}. The table had {outcomes}, "
         f"after excluding {outcomes.excluded_patients} without a usable time and status."
     )

@@ -33,11 +33,8 @@ def read(path: Path, frame: Frame) -> Iterator[Outline]:
         values = values[..., 0]  # Grey with opacity.
     is_colour = values.ndim == 3 and bool((values[..., :3] != values[..., :1]).any())
     if values.ndim == 3:
-        values = (
-            np.einsum("yxc,c", values[..., :3], np.array([65536, 256, 1], np.int32))
-            if is_colour
-            else values[..., 0]
-        )
+        places = np.array([65536, 256, 1], np.int32)
+        values = np.einsum("yxc,c->yx", values[..., :3], places) if is_colour else values[..., 0]
     classes = np.unique(values)
     if len(classes) > _MAX_CLASSES:
         cause = f"with {len(classes)} different values it is not a label mask"

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-TEXT_PX = 19
+TEXT_PX = 22
 _BAR_PX, _TICK_PX = 22, 6
 
 

@@ -28,3 +28,8 @@ def plural(count: int, noun: str) -> str:
 
 def p_value(p: float | None) -> str:
     return "not estimable" if p is None else "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+
+
+def sentences(*parts: object) -> str:
+    """Joined with spaces. What is not a sentence is a condition that did not hold."""
+    return " ".join(part for part in parts if part and isinstance(part, str))

@@ -45,8 +45,12 @@ def draw_outlines(
     bounds_px: tuple[int, int, int, int],
     shapes: Iterable[tuple[BaseGeometry, tuple[int, int, int]]],
     width: int = 3,
+    halo: bool = True,
 ) -> Image.Image:
-    """A copy of `image`, which shows `bounds_px`, with each shape's border in its colour."""
+    """A copy of `image`, which shows `bounds_px`, with each shape's border in its colour.
+
+    Red and blue are lost on H&E without a white `halo`.
+    """
     pixels = np.array(image.convert("RGB"))
     scale = image.width / bounds_px[2], image.height / bounds_px[3]
     for geometry, colour in shapes:
@@ -56,7 +60,8 @@ def draw_outlines(
         ]
         lines = [ring.clip(-(2**30), 2**30).astype(np.int32) for ring in rings]
         # OpenCV's smoothing adds a pixel to the width.
-        cv2.polylines(pixels, lines, True, colour, width - 1, cv2.LINE_AA, _SHIFT)
+        for own, thickness in [((255, 255, 255), 2 * width - 1)] * halo + [(colour, width - 1)]:
+            cv2.polylines(pixels, lines, True, own, thickness, cv2.LINE_AA, _SHIFT)
     return Image.fromarray(pixels)
 
 
@@ -84,7 +89,9 @@ def draw_tiles(
     squares = tile_squares(grid)
     if len(grid) and max(bounds_px[2:]) > _MAX_DRAWN_TILES_ACROSS * (grid.span_px or 0):
         squares = np.array([shapely.coverage_union_all(squares)])
-    return draw_outlines(image, bounds_px, ((square, TILES_COLOUR) for square in squares), width=2)
+    return draw_outlines(
+        image, bounds_px, ((square, TILES_COLOUR) for square in squares), 2, halo=False
+    )
 
 
 def save_picture(path: Path, image: Image.Image) -> None:

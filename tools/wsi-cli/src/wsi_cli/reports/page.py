@@ -2,11 +2,9 @@
 
 import base64
 import io
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from numbers import Number
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +12,11 @@ import jinja2
 from PIL import Image
 
 from wsi_cli.reports.formatting import display
+from wsi_cli.reports.tables import table_of, without_uuids
 from wsi_core import atomic_write
 
 # A gallery's pictures share this many pixels, so that a report on any cohort still opens.
 _GALLERY_PIXELS = 60_000_000
-_MAX_TABLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -55,8 +53,8 @@ def write_report(
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"display": display, "data_uri": _data_uri}
-    environment.tests["numeric"] = _is_numeric
+    environment.filters |= {"display": display, "data_uri": _data_uri, "brief": without_uuids}
+    environment.globals["table_of"] = table_of
     page = environment.get_template("page.html").render(
         title=title,
         facts=facts,
@@ -64,16 +62,9 @@ def write_report(
             section for section in sections if section.rows or section.pictures or section.text
         ],
         notice=notice,
-        max_rows=_MAX_TABLE_ROWS,
         version=version("wsi-cli"),
     )
     atomic_write(path, page)
-
-
-def _is_numeric(value: object) -> bool:
-    """Also a number with its interval."""
-    is_estimate = isinstance(value, str) and re.fullmatch(r"[-\d.]+ \([-\d.]+ to [-\d.]+\)", value)
-    return value is None or isinstance(value, Number) or bool(is_estimate)
 
 
 def _data_uri(picture: Picture, count: int) -> str:

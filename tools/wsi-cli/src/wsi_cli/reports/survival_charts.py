@@ -12,18 +12,30 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 from wsi_cli.reports.charts import to_svg
 from wsi_cli.reports.formatting import p_value
 from wsi_cohort import Analysis, kaplan_meier
+from wsi_cohort.stats.analysis import YEAR
 from wsi_cohort.stats.cox import Term
 
 _GROUP_COLOURS = {"low": "#0072b2", "high": "#d55e00"}
+_ENDPOINTS: dict[str | None, str] = {
+    "OS": "Overall survival",
+    "DSS": "Disease-specific survival",
+    "PFI": "Progression-free interval",
+    "DFI": "Disease-free interval",
+    "PFS": "Progression-free survival",
+    "DFS": "Disease-free survival",
+}
 
 
-def survival_curves(analysis: Analysis) -> bytes:
+def survival_curves(analysis: Analysis, endpoint: str | None) -> bytes:
     """With 95 % bands, censoring marks, the numbers at risk and the log-rank test."""
     patients, settings = analysis.patients, analysis.settings
-    figure = Figure(figsize=(6.2, 4.6), layout="constrained")
+    figure = Figure(figsize=(6.2, 4.9), layout="constrained")
     axes, counts = figure.subplots(2, sharex=True, height_ratios=(6, 1))
     end = patients["time"].max() or 1
-    ticks = [tick for tick in MaxNLocator(6).tick_values(0, end) if 0 <= tick <= end]
+    year = YEAR.get(settings.unit or "", np.inf)
+    step, unit = (year, "years") if end >= 3 * year else (1, settings.unit)
+    steps = MaxNLocator(6, steps=[1, 2, 5, 10], integer=True).tick_values(0, end / step)
+    ticks = [count * step for count in steps if 0 <= count * step <= end]
     for row, (group, colour) in enumerate(_GROUP_COLOURS.items()):
         own = patients[patients["group"] == group]
         for tick in ticks:
@@ -50,16 +62,17 @@ def survival_curves(analysis: Analysis) -> bytes:
             censored["survival"],
             "|",
             color=colour,
-            markersize=4,
-            markeredgewidth=0.6,
+            markersize=7,
+            markeredgewidth=0.9,
         )
     axes.spines[["top", "right"]].set_visible(False)
-    axes.set(xlim=(0, end * 1.02), ylim=(0, 1.02), xticks=ticks, ylabel="Share free of the event")
-    axes.set_xlabel(f"Time ({settings.unit})" if settings.unit else "Time")
+    axes.set_xticks(ticks, [f"{tick / step:g}" for tick in ticks])
+    axes.set(xlim=(0, end * 1.02), ylim=(0, 1.03), xlabel=f"Time ({unit})" if unit else "Time")
+    axes.set_ylabel(_ENDPOINTS.get(endpoint, "Share free of the event"))
     axes.tick_params(labelbottom=True)
-    axes.set_title(f"Log-rank {p_value(analysis.log_rank_p)}", loc="right", fontsize="medium")
+    title = f"{settings.score_name}: log-rank {p_value(analysis.log_rank_p)}"
     axes.legend(
-        frameon=False, title=settings.score_name, alignment="left"
+        frameon=False, title=title, alignment="left", ncols=2, loc=(0, 1.01), borderpad=0.1
     ).get_title().set_parse_math(False)
     counts.set(ylim=(1.6, -0.6), yticks=(0, 1), yticklabels=list(_GROUP_COLOURS), frame_on=False)
     counts.set_title("At risk", loc="left", fontsize="medium")
@@ -76,7 +89,7 @@ def forest_plot(terms: Sequence[Term]) -> bytes:
         if ratio.value and ratio.lower and ratio.upper:
             axes.plot([ratio.lower, ratio.upper], [row, row], color="#1d2330")
             axes.plot(ratio.value, row, "s", color="#d55e00" if row == 0 else "#1d2330")
-            told = f"{ratio.value:.2f} ({ratio.lower:.2f} to {ratio.upper:.2f}), {p_value(ratio.p)}"
+            told = f"{ratio.text(2)}, {p_value(ratio.p)}"
         texts.text(0, row, told, va="center")
     axes.axvline(1, color="grey", linewidth=0.8, linestyle="--")
     axes.set(xscale="log", xlabel="Hazard ratio (95% interval)", ylim=(len(terms) - 0.5, -0.5))

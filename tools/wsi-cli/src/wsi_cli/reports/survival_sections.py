@@ -80,7 +80,9 @@ def curve_table(analysis: Analysis) -> pd.DataFrame:
     )
 
 
-def analysis_sections(analysis: Analysis, other_name: str | None = None) -> list[Section]:
+def analysis_sections(
+    analysis: Analysis, endpoint: str | None, other_name: str | None = None
+) -> list[Section]:
     horizons, unit = analysis.settings.horizons, analysis.settings.unit or ""
     measures = [_measure("Harrell's C-index", analysis.harrell)]
     measures += (
@@ -93,7 +95,7 @@ def analysis_sections(analysis: Analysis, other_name: str | None = None) -> list
         measures.append(_measure(f"Harrell's C-index of {other_name}", analysis.other))
         measures.append(_measure(f"Difference from {other_name}", analysis.difference))
     curves = Picture(
-        survival_curves(analysis),
+        survival_curves(analysis, endpoint),
         f"Patients are split {describe_grouping(analysis)}.",
         "kaplan-meier",
     )
@@ -123,7 +125,10 @@ def _adjusted_sections(adjusted: Adjusted) -> list[Section]:
         _measure("C-index with the score", adjusted.c_with_score) | {"p": None},
         _measure("Added by the score", adjusted.c_added) | {"p": adjusted.c_added.p},
     ]
-    apparent = "Both are scored on the patients that they were fitted to, which flatters them."
+    apparent = (
+        "Both are scored on the patients that they were fitted to, which flatters them. p is of "
+        "the likelihood-ratio test, which can show a gain that the C-index is too blunt to."
+    )
     return [
         Section(
             "Adjusted hazard ratios",

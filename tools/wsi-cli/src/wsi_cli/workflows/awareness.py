@@ -163,10 +163,7 @@ class _Encoder:
         return load_survival_model(self.folder, self.weights, self.device)
 
     def check(self, entry: SlideEntry, bag: TileBag) -> None:
-        from carmil import FeatureSource
-
-        source = FeatureSource.of(bag).declared(*self.declared)
-        self.load().config.features.require(source, entry.path, "the model")
+        self.load().config.features.check_bag(bag, entry.path, *self.declared)
 
 
 @dataclass(frozen=True)

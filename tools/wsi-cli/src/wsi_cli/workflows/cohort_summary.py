@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from wsi_cli.workflows.bag_sources import find_bags_or_slides, is_bag, survey_bags
+from wsi_cli.workflows.left_out import by_reason
 from wsi_cli.workflows.options import DEFAULT_RUN
 from wsi_cli.workflows.summary import Summary
 from wsi_cohort import (
@@ -18,6 +19,8 @@ from wsi_cohort.scored import unmatched
 from wsi_cohort.stats.methods import outcome_sentences
 
 _log = logging.getLogger(__name__)
+_PRINTED = 10
+"""Of the unmatched patients with one reason. The JSON has them all."""
 
 
 def cohort(
@@ -59,10 +62,15 @@ def cohort(
             "Patients with slides and an outcome": str(matched),
             "Normal or frozen slides left out": str(len(unused)),
         }
+    examples = []
+    for reason, own in by_reason(others).items():
+        examples += [{"row": None, **other} for other in own[:_PRINTED]]
+        if more := len(own[_PRINTED:]):
+            examples.append({"row": None, "patient": f"and {more:,} more", "reason": reason})
     return Summary(
         values=values | {"understood": understood, "excluded_rows": excluded} | matching,
         facts=facts,
-        rows=[*excluded, *({"row": None, **other} for other in others)],
+        rows=[*excluded, *examples],
     )
 
 

@@ -71,7 +71,7 @@ def demo(out: str | Path = "wsi-demo", *, patients: int = 80, run: Run = DEFAULT
         }
         repeat = "Run these in the demo's folder, or on your own files. Each writes its own report."
         sections = [
-            replace(segmented.sections[0], title="GCUNet: TLS of new patients, by maturity"),
+            replace(segmented.sections[2], title="GCUNet: TLS of new patients, by maturity"),
             replace(scored.sections[0], title="GCUNet: scores on those patients"),
             replace(survival.sections[0], title="CARMIL: survival by predicted risk"),
             replace(predicted.sections[1], title="CARMIL: risk on new patients' slides"),

@@ -9,13 +9,13 @@ from typing import Any
 import pandas as pd
 
 from carmil import SurvivalConfig
-from wsi_cli.reports.formatting import plural
+from wsi_cli.reports.formatting import plural, sentences
 from wsi_cli.reports.page import Picture, Section
 from wsi_cli.reports.survival_charts import calibration_plot
 from wsi_cli.reports.survival_sections import analysis_sections, analysis_values, curve_table
 from wsi_cli.workflows import results
+from wsi_cli.workflows.left_out import left_out_section, left_out_sentence, tell_left_out
 from wsi_cli.workflows.survival_cohort import without_outcome
-from wsi_cli.workflows.survival_statistics import tell_left_out
 from wsi_cohort import (
     Analysis,
     AnalysisSettings,
@@ -72,7 +72,7 @@ def validate(
     tell_left_out(left_out)
     new = {key: row for key, row in scored.items() if not row["in_training"]}
     patients = outcomes.patients[outcomes.patients.index.isin(new)]
-    omitted = Section("Left out of the validation", rows=left_out, name="left-out")
+    omitted = left_out_section(left_out, "Left out of the validation")
     if patients.empty:
         why = "no patient with a risk and an outcome is new to the model"
         _log.warning("There is no external validation: %s.", why)
@@ -87,10 +87,12 @@ def validate(
     )
     values, calibration = analysis_values(analysis), _calibration(analysis, outcomes, config)
     values["validated_patients"] = values.pop("patients")
-    methods = (
-        f"{outcome_sentences(outcomes)} The model was fixed beforehand, on "
-        f"{len(config.seen_patients):,} patients, none of whom was scored here. "
-        f"{methods_paragraph(analysis)}"
+    methods = sentences(
+        outcome_sentences(outcomes),
+        left_out_sentence(left_out),
+        f"The model was fixed beforehand, on {len(config.seen_patients):,} patients, none of whom "
+        "was scored here.",
+        methods_paragraph(analysis),
     )
     return Findings(
         values | calibration.values | {"left_out": left_out},
@@ -99,7 +101,12 @@ def validate(
             "Validated on": f"{values['events']} events of {len(patients)} new patients",
         }
         | calibration.facts,
-        [*analysis_sections(analysis), *calibration.sections, Section("Methods", methods), omitted],
+        [
+            *analysis_sections(analysis, outcomes.endpoint),
+            *calibration.sections,
+            Section("Methods", methods),
+            omitted,
+        ],
         {"kaplan-meier.csv": curve_table(analysis)},
         {"methods.txt": methods + "\n"},
     )

@@ -11,7 +11,7 @@ from gcunet import NETWORKS
 from wsi_cli.workflows.summary import Summary
 from wsi_core.models import choose_device
 from wsi_graphs import grid_graph
-from wsi_tiling.encoders import ENCODERS
+from wsi_tiling.encoders import ENCODERS, histo_tiny
 from wsi_tiling.slide import available_cpus
 
 
@@ -24,6 +24,7 @@ def doctor() -> Summary:
     encoders = [
         {"encoder": name, "ready": entry.is_ready, "licence": entry.licence}
         for name, entry in ENCODERS.items()
+        if name != histo_tiny.NAME  # The same as histo-tiny.
     ]
     graphs_work = grid_graph([(0, 0), (0, 1)]).num_edges() == 2
     return Summary(

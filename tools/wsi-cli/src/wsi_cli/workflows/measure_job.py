@@ -24,7 +24,8 @@ from wsi_tiling import Outline, open_slide, read_annotations
 from wsi_tiling.masks import repair
 from wsi_tiling.outlines.label_mask import write_label_mask
 
-LEGEND = {"tumour": (150, 0, 200), "not counted": (110, 110, 110)}
+NOT_COUNTED = (110, 110, 110)
+ZONE_LEGEND = {"tumour": (130, 70, 0), "margin": (255, 235, 120)}
 _TUMOUR_LABELS = ("tumor", "tumour")
 _PICTURED_OBJECTS, _UNFLAGGED_VIEWS, _UNFLAGGED_UM = 24, 12, 350
 
@@ -57,16 +58,15 @@ class MeasureJob:
             labels = scheme.apply([*drawn, *ignored], tissue, source.outlines)
             area, objects = labels.regions.area, labels.objects
             if source.is_edited:
-                objects = without_overlaps(labels, scheme.classes)
+                # Our confidence is not in the class or the shape that the user gave.
+                objects = [
+                    replace(o, measurements={}) for o in without_overlaps(labels, scheme.classes)
+                ]
             rows: list[dict[str, Any]] = [
                 {"object": n} | describe_object(o, slide.mpp) for n, o in enumerate(objects, 1)
             ]
             values: dict[str, Any] = {"tissue_mm2": round(area.area * slide.mpp**2 / 1e6, 6)}
-            shapes = (
-                [(repair(tissue.difference(area)), LEGEND["not counted"])]
-                if area is not tissue
-                else []
-            )
+            shapes = [(repair(tissue.difference(area)), NOT_COUNTED)] if area is not tissue else []
             notes = [
                 off_tissue_note(
                     [o for o in drawn if self.scheme.name_of(o.label) in colours], tissue
@@ -76,13 +76,16 @@ class MeasureJob:
                 zones = TumourZones(_tumour_in(marked), tissue, self.margin_um, slide.mpp)
                 rows = [row | zones.place(o) for row, o in zip(rows, objects, strict=True)]
                 values["zones_mm2"] = zones.areas_mm2(area)
-                shapes.append((zones.tumour, LEGEND["tumour"]))
+                shapes += [
+                    (zones.margin, ZONE_LEGEND["margin"]),
+                    (zones.tumour, ZONE_LEGEND["tumour"]),
+                ]
                 notes.append(off_tissue_note([Outline(None, zones.tumour)], tissue, "tumour"))
             shapes += [(o.geometry, colours[o.label or ""]) for o in objects]
             with Image.open(tissue_preview_path(self.root, name)) as image:
                 save_picture(
                     results.preview_path(staging, name),
-                    draw_outlines(image, slide.bounds_px, shapes, width=3),
+                    draw_outlines(image, slide.bounds_px, shapes, width=5),
                 )
             if self.mask_mpp:
                 path = staging / MASKS / f"{name}.tif"
@@ -95,7 +98,7 @@ class MeasureJob:
                 file = f"{STATE}/gallery/{name}/{kind}.jpg"
                 save_picture(
                     staging / file,
-                    draw_outlines(image, box, [(shape, colour)] if colour else [], 2),
+                    draw_outlines(image, box, [(shape, colour)] if colour else [], 3),
                 )
                 return file
 

@@ -56,6 +56,7 @@ def read_settings(
     kind: type[Settings], defaults: Mapping[str, Any], config: str | Path | None, **changes: Any
 ) -> Settings:
     """`changes` that are not None beat the TOML file, which beats `defaults`."""
+    from wsi_cohort import OutcomeColumns
     from wsi_core.models import describe_invalid
 
     try:
@@ -65,6 +66,10 @@ def read_settings(
     except (OSError, RecursionError, ValueError) as error:
         cause = f"it cannot be read as TOML ({error})"
         raise InputError(config, cause, "Write lines such as seed = 1, saved as UTF-8.") from error
+    for name in changes.keys() - kind.model_fields.keys():
+        for keyword, holder in (("run", Run), ("columns", OutcomeColumns)):
+            if name in holder.__dataclass_fields__:
+                raise TypeError(f"give {name} as {keyword}={holder.__name__}({name}=...)")
     given = {name: value for name, value in changes.items() if value is not None}
     choices = {k for k, own in kind.model_fields.items() if get_origin(own.annotation) is Literal}
     merged = {

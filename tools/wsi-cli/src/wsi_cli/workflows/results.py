@@ -57,11 +57,17 @@ def slides_not_used(entries: Sequence[SlideEntry], all_slides: bool) -> dict[str
     unused = {} if all_slides else unrepresentative_slides([entry.slide for entry in entries])
     for reason, count in Counter(unused.values()).items():
         _log.warning(
-            "%s of %s stay out of patients' results; --all-slides keeps them.",
+            "Left out of patients' results: %s of %s. --all-slides keeps all.",
             plural(count, "slide"),
             reason,
         )
     return unused
+
+
+def unused_slides_sentence(rows: Rows) -> str:
+    reasons = Counter(row["left_out"] or row["status"] for row in rows)
+    counts = "; ".join(f"{why} ({count:,})" for why, count in reasons.items() if why != "ok")
+    return counts and f"Slides left out: {counts}."
 
 
 def slides_done(rows: Rows) -> str:

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from wsi_cli.reports.formatting import display
+
 if TYPE_CHECKING:
     from wsi_cli.reports.page import Section
     from wsi_cohort import Result
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Summary:
     values: dict[str, Any]
     """The results under the keys that `--json` prints. `summary["c_index"]` reads one."""
@@ -25,7 +27,7 @@ class Summary:
     is_silent: bool = False
     """Another process of the same run tells the result."""
     report: Path | None = None
-    sections: Sequence["Section"] = field(default=(), repr=False)
+    sections: Sequence["Section"] = ()
 
     @classmethod
     def of_shard(cls, results: Mapping[str, "Result"]) -> "Summary":
@@ -41,6 +43,12 @@ class Summary:
             problems=problems,
             notice="When every shard has run, run the command without --shard for the tables.",
         )
+
+    def __repr__(self) -> str:
+        """A notebook shows this."""
+        shown = {**self.facts, "Slides that are not ok": len(self.problems), "Report": self.report}
+        lines = (f"{label}: {display(value)}" for label, value in shown.items() if value)
+        return "\n".join(filter(None, (self.notice, *lines)))
 
     def __getitem__(self, key: str) -> Any:
         return self.values[key]

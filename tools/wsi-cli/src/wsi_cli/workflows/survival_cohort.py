@@ -10,11 +10,12 @@ from typing import Any
 import pandas as pd
 
 from carmil import FeatureSource, Patient, SurvivalSettings, mil_key
+from wsi_cli.reports.formatting import sentences
 from wsi_cli.workflows import results
 from wsi_cli.workflows.bag_sources import Survey, find_bags, survey_bags
 from wsi_cli.workflows.cohort_summary import tell_understood
+from wsi_cli.workflows.left_out import left_out_sentence, tell_left_out
 from wsi_cli.workflows.options import Run, read_settings
-from wsi_cli.workflows.survival_statistics import tell_left_out
 from wsi_cohort import (
     Folds,
     OutcomeColumns,
@@ -71,16 +72,22 @@ class SurvivalCohort:
         ]
         folds = int(self.folds.outer.max())
         nested = (
-            f" Within each fold's training patients, {settings.repeats} networks were trained for "
+            f"Within each fold's training patients, {settings.repeats} networks were trained for "
             f"each of {folds} inner folds and each setting ({grid or 'there was one'}). The "
             f"{settings.repeats * folds} of the setting with the highest mean inner C-index were "
             "averaged."
         )
-        return (
-            f"{self.understood} Tiles were described by {self.source}. {models} Training used the "
-            f"Cox loss ({', '.join(['Adam', *fixed])}) on up to {settings.tiles:,} tiles of each "
-            f"slide, drawn {drawn}. {self.folds.reason}{nested * (settings.protocol == 'paper')} "
-            "Nothing was selected on a held-out fold."
+        return sentences(
+            self.understood,
+            results.unused_slides_sentence(self.slide_rows),
+            left_out_sentence(self.left_out),
+            f"Tiles were described by {self.source}.",
+            models,
+            f"Training used the Cox loss ({', '.join(['Adam', *fixed])}) on up to "
+            f"{settings.tiles:,} tiles of each slide, drawn {drawn}.",
+            self.folds.reason,
+            settings.protocol == "paper" and nested,
+            "Nothing was selected on a held-out fold.",
         )
 
 
@@ -177,7 +184,7 @@ def _listed_twice(
     for row in table.itertuples():
         for entry in slides[row.patient]:
             holders.setdefault(digests[entry.slide], {})[row.patient] = row.time, row.event
-    twins = {}
+    twins: dict[str, str] = {}
     for (first, *others), outcomes in ((own, set(own.values())) for own in holders.values()):
         if len(outcomes) == 1:
             twins |= dict.fromkeys(others, first)

@@ -11,6 +11,7 @@ from wsi_cli.reports.estimates import split_estimates, write_estimates
 from wsi_cli.reports.page import Picture, Section
 from wsi_cli.reports.survival_charts import awareness_against_c_index
 from wsi_cli.workflows import results
+from wsi_cli.workflows.left_out import left_out_section
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.summary import Summary
 from wsi_cli.workflows.survival_cohort import allow_own_models, gather_cohort, survival_settings
@@ -137,7 +138,7 @@ def compare_survival(
                 *sections,
                 Section("Figure 2. Context-awareness and C-index", pictures=figure, wide=True),
                 Section("Methods", methods),
-                Section("Left out", rows=cohort.left_out, name="left-out"),
+                left_out_section(cohort.left_out),
             ],
             notice=results.synthetic_notice(names),
         )

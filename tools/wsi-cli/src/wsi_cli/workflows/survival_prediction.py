@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from carmil import FeatureSource, SurvivalConfig
+from carmil import SurvivalConfig
 from carmil.mil.registry import source_files
 from wsi_cli.reports.formatting import plural
 from wsi_cli.reports.page import Picture, Section
@@ -89,8 +89,7 @@ def predict_survival(
     def check(entry: SlideEntry, header: BagHeader) -> Path | None:
         """Also say where the bag's slide is, if that is known."""
         bag = header.bag
-        source = FeatureSource.of(bag).declared(features_encoder, features_mpp)
-        config.features.require(source, entry.path, "the model")
+        config.features.check_bag(bag, entry.path, features_encoder, features_mpp)
         return pictured.get(entry.slide) or (Path(bag.slide_path) if bag.slide_path else None)
 
     with RunFolder(
@@ -213,7 +212,7 @@ def _picture_sections(
             for name, own in found.items()
             for bag in patients[name]
         )
-        return Section(title, text * bool(pictures), pictures=pictures)
+        return Section(title, text * bool(pictures), pictures=pictures, wide=True)
 
     def gallery(title: str, sign: int) -> Section:
         tiles = pd.DataFrame(tile for own in found.values() for tile in own["gallery"])

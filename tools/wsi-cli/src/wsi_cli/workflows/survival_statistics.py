@@ -1,18 +1,19 @@
 """`survival-stats`: any score against outcome, as a paper reports it."""
 
 import logging
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from wsi_cli.reports.formatting import p_value
+from wsi_cli.reports.formatting import p_value, plural, sentences
 from wsi_cli.reports.page import Section
 from wsi_cli.reports.survival_sections import analysis_sections, analysis_values, curve_table
 from wsi_cli.workflows import results
 from wsi_cli.workflows.cohort_summary import tell_understood
+from wsi_cli.workflows.left_out import left_out_section, left_out_sentence, tell_left_out
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.summary import Summary
 from wsi_cohort import AnalysisSettings, OutcomeColumns, RunFolder, analyse, read_scores
+from wsi_cohort.stats.cox import EVENTS_A_TERM
 from wsi_cohort.stats.methods import methods_paragraph
 from wsi_core import InputError
 
@@ -26,7 +27,7 @@ def survival_stats(
     score: str,
     clinical: str | Path | None = None,
     columns: OutcomeColumns | None = None,
-    adjust: Sequence[str] = (),
+    adjust: str | Sequence[str] = (),
     merge_stages: bool = False,
     compare: str | None = None,
     strata: str | None = None,
@@ -75,8 +76,15 @@ def survival_stats(
     }
     analysis = analyse(cohort.patients, settings, cohort.covariates)
     values = analysis_values(analysis)
-    methods = understood + " Sub-stages were merged into I to IV." * merge_stages
-    methods += " " + methods_paragraph(analysis, strata_name=strata, other_name=compare)
+    merged = "Sub-stages were merged into I to IV." * cohort.merged_stages
+    if merged and not merge_stages:
+        _log.info("%s There are too few events for each.", merged)
+    methods = sentences(
+        understood,
+        left_out_sentence(cohort.left_out),
+        merged,
+        methods_paragraph(analysis, strata_name=strata, other_name=compare),
+    )
     for term in analysis.adjusted.fit.terms if analysis.adjusted else ():
         if term.note:
             _log.warning("%s is not estimable: %s.", term.name, term.note)
@@ -86,30 +94,28 @@ def survival_stats(
         "Hazard ratio per SD": str(analysis.per_sd.hazard_ratio),
         "Log-rank": p_value(analysis.log_rank_p),
     }
-    if analysis.adjusted:
-        facts["Adjusted hazard ratio per SD"] = str(analysis.adjusted.fit.terms[0].hazard_ratio)
+    doubt = ""
+    if fit := analysis.adjusted and analysis.adjusted.fit:
+        name = "Adjusted hazard ratio per SD" + " (unreliable)" * fit.is_overfitted
+        facts[name] = str(fit.terms[0].hazard_ratio)
+        doubt = fit.is_overfitted * (
+            f"The adjusted model has {fit.parameters} terms for {plural(fit.events, 'event')}, and "
+            f"each needs {EVENTS_A_TERM}. Its ratios are likely to be too far from 1: adjust for "
+            "less."
+        )
     with RunFolder(out, "survival-stats", stored, overwrite=run.overwrite) as folder:
         return results.finish(
             folder,
-            f"{score} and outcome",
+            f"Outcome by {score}",
             values=values
             | {"excluded": len(cohort.left_out), "left_out": cohort.left_out, "methods": methods},
             facts=facts,
             tables={"kaplan-meier.csv": curve_table(analysis)},
             texts={"methods.txt": methods + "\n"},
             sections=[
-                *analysis_sections(analysis, compare),
+                *analysis_sections(analysis, cohort.outcomes.endpoint, compare),
                 Section("Methods", methods),
-                Section("Left out", rows=cohort.left_out, name="left-out"),
+                left_out_section(cohort.left_out),
             ],
-            notice=results.synthetic_notice(cohort.patients["patient"]),
-        )
-
-
-def tell_left_out(left_out: Sequence[Mapping[str, str]]) -> None:
-    reasons = Counter(row["reason"].rpartition(": ")[2] for row in left_out)
-    if reasons:
-        _log.warning(
-            "Patients left out: %s.",
-            "; ".join(f"{reason} ({count})" for reason, count in reasons.items()),
+            notice=sentences(results.synthetic_notice(cohort.patients["patient"]), doubt),
         )

@@ -9,6 +9,7 @@ from carmil import SurvivalSettings, cross_validate, mil_builder, mil_key, mil_l
 from wsi_cli.reports.page import Section
 from wsi_cli.reports.survival_sections import analysis_sections, analysis_values, curve_table
 from wsi_cli.workflows import results
+from wsi_cli.workflows.left_out import left_out_section
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.summary import Summary
 from wsi_cli.workflows.survival_cohort import (
@@ -123,12 +124,12 @@ def train_survival(
             },
             texts={"methods.txt": methods + "\n"},
             sections=[
-                *analysis_sections(analysis),
+                *analysis_sections(analysis, cohort.outcomes.endpoint),
                 Section("Folds", folds.reason, per_fold, name="folds"),
                 Section("The grid", inner * bool(search), search, name="grid"),
                 Section("Baselines", bar, baselines, name="baselines"),
                 Section("Methods", methods),
-                Section("Left out", rows=cohort.left_out, name="left-out"),
+                left_out_section(cohort.left_out),
             ],
             notice=results.synthetic_notice(table["patient"]),
         )

@@ -20,6 +20,7 @@ from wsi_cli.workflows import results
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
 from wsi_cli.workflows.summary import Summary
 from wsi_cli.workflows.tls_cohort import TlsCohort, split_notice, tls_settings
+from wsi_cli.workflows.tls_evaluation import few_patients_caveat
 from wsi_cli.workflows.tls_fit import TlsFit
 from wsi_cohort import Item, Result, RunFolder, SlideEntry, Sources, run_items
 from wsi_cohort.stats.bootstrap import RESAMPLES
@@ -91,10 +92,11 @@ def compare_tls(
             f"with one optimiser, learning rate and seed ({settings.seed}), on one split by "
             "patient. Validation patients chose its weights. Scores are over all the tissue of "
             "the test patients. As in the paper, they take the network's best class at each "
-            "pixel, and the means include the background. mf1_objects is after each object has "
-            "been given one class, as segment-tls does. The 95% intervals are percentiles of "
+            "pixel. The means are over the background and the classes that the test patients "
+            "have. mf1_objects is after each object has been given one class, as segment-tls "
+            "does. The 95% intervals are percentiles of "
             f"{RESAMPLES:,} bootstrap resamples of patients, and differences are paired. They do "
-            "not cover the chance in training."
+            f"not cover the chance in training.{few_patients_caveat(sizes[-1]['patients'])}"
         )
         trained = [
             {"model": f"models/{name}"}

@@ -15,6 +15,7 @@ from gcunet import CANDIDATE, LabelScheme, class_colours, score
 from gcunet.labels import BACKGROUND, class_list
 from gcunet.metrics import MATCH_IOU, MEANS, OBJECT_MEASURES, Array, class_score, estimate
 from wsi_cli.reports.estimates import split_estimates, write_estimates
+from wsi_cli.reports.formatting import sentences
 from wsi_cli.reports.page import Picture, Section
 from wsi_cli.workflows import results
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
@@ -30,6 +31,7 @@ from wsi_tiling import read_annotations
 
 _log = logging.getLogger(__name__)
 _EXAMPLES_A_KIND = 6
+_FEW_PATIENTS = 10
 
 
 def evaluate_tls(
@@ -151,7 +153,7 @@ def _report(
     method = (
         "Scores come from areas summed over all the analysed tissue. BG is the background. The 95% "
         f"intervals are percentiles of {RESAMPLES:,} bootstrap resamples of the "
-        f"{len(patients)} patients."
+        f"{len(patients)} patients.{few_patients_caveat(len(patients))}"
     )
     if seen:
         left_out = f"{len(seen)} patients trained the model or chose its weights, and are left out."
@@ -182,6 +184,7 @@ def _report(
         ["none (false)", *classes],
         ["missed", *(f"as {c}" for c in classes)],
     )
+    copied = sum(own["copied"] for _, own in scored)
     legend, left = class_colours(classes), "The truth is on the left."
     return results.finish(
         folder,
@@ -223,7 +226,24 @@ def _report(
                 wide=True,
             ),
         ],
-        notice=notice,
+        notice=sentences(notice, _doubts(objects.sum(0), classes, copied)),
+    )
+
+
+def few_patients_caveat(patients: int) -> str:
+    return " With so few patients, the intervals are too narrow." * (1 < patients < _FEW_PATIENTS)
+
+
+def _doubts(counts: Array, classes: Sequence[str], copied: int) -> str:
+    true, said = counts.sum(1)[1:], counts.sum(0)[1:]
+    never = [name for name, a, b in zip(classes, true, said, strict=True) if a and not b]
+    return sentences(
+        copied
+        and f"{copied:,} of the {true.sum():,.0f} true outlines have the very shape of a predicted "
+        "one. For those, the scores show what the reviewer kept, and not what is right.",
+        never
+        and f"No object was called {' or '.join(never)}, though the truth has some. Do not trust "
+        "counts of zero for them.",
     )
 
 

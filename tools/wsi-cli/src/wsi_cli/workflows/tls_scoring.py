@@ -24,6 +24,9 @@ from wsi_tiling import Frame, Outline, open_slide, read_annotations
 from wsi_tiling.outlines.geojson import is_sealed
 from wsi_tiling.readers.base import Box
 
+_COPIED_SHARE = 0.001
+"""Two outlines that differ by less of their area were not drawn apart."""
+
 
 @dataclass(frozen=True)
 class Analysed:
@@ -101,6 +104,11 @@ def score_slide(
         "areas": areas.tolist(),
         "near": near.tolist(),
         "objects": confusion_counts(pairs, classes).tolist(),
+        "copied": sum(
+            (a.geometry ^ b.geometry).area < _COPIED_SHARE * a.geometry.area
+            for a, b in pairs
+            if a and b
+        ),
         "examples": [],
     }
     # Outlines can be scored without their slides.

@@ -147,10 +147,11 @@ def segment_sources(
             _joined(own, measured.get(entry.slide))
             for entry, own in zip(entries, states, strict=True)
         ]
-        if tumour and (lacking := len(sources.keys() - tumours.keys())):
+        if tumour and (lacking := sources.keys() - tumours.keys()):
             _log.warning(
-                "%s with no tumour outlines stay out of the figures by zone.",
-                plural(lacking, "slide"),
+                "Left out of the figures by zone: %s with no tumour outlines, such as %s.",
+                plural(len(lacking), "slide"),
+                min(lacking),
             )
         definitions = Definitions(
             segmenter, scheme.classes, rules, margin_um if tumour else None, run.seed or 0

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from gcunet import ObjectRules, Screen, Segmenter, class_colours
-from gcunet.measures import LYMPH_NODE_UM, densities
-from wsi_cli.reports.formatting import plural
+from gcunet.measures import LYMPH_NODE_UM, ZONES, densities
+from wsi_cli.reports.formatting import plural, sentences
 from wsi_cli.reports.overlays import TISSUE_LEGEND
 from wsi_cli.reports.page import Picture, Section
 from wsi_cli.workflows import results
-from wsi_cli.workflows.measure_job import LEGEND, doubt_order
+from wsi_cli.workflows.measure_job import NOT_COUNTED, ZONE_LEGEND, doubt_order
 from wsi_cli.workflows.slide_sources import QUALITY_COLUMNS
 from wsi_cli.workflows.summary import Summary
 from wsi_cli.workflows.tls_record import (
@@ -112,19 +112,18 @@ def finish_segmentation(
         if shares["embedded_share"] is not None:
             facts["Tiles embedded"] = f"{shares['embedded_share']:.1%}"
 
-    colours, methods = class_colours(definitions.classes), _methods(definitions, len(edited), large)
-    legend = (
-        colours
-        | TISSUE_LEGEND
-        | {name: colour for name, colour in LEGEND.items() if has_zones or name != "tumour"}
-    )
+    colours, methods = class_colours(definitions.classes), _methods(definitions, rows, large)
+    legend = colours | (ZONE_LEGEND if has_zones else {}) | TISSUE_LEGEND
+    legend["not counted"] = NOT_COUNTED
     overlays = results.slide_pictures(
         folder.path, rows, "count", noun, otherwise=tissue_preview_path
     )
     synthetic = results.synthetic_notice((entry.slide for entry in entries), record.seen_patients)
     has_candidates = not model and (not edited or total[f"count_{Screen.classes[0]}"])
     columns = [*_OBJECT_COLUMNS, *_ZONE_COLUMNS * has_zones]
-    brief = [{k: v for k, v in row.items() if not k.startswith("area_mm2_")} for row in patients]
+    shown = {"patient", "site", "slides_ok", "tissue_mm2", "count", "per_mm2"}
+    shown |= {f"per_mm2_{part}" for part in (*definitions.classes, *ZONES)}
+    brief = [{k: v for k, v in row.items() if k in shown} for row in patients]
     return results.finish(
         folder,
         "Lymphoid aggregates: candidates for review" if has_candidates else "Segmentation",
@@ -139,13 +138,25 @@ def finish_segmentation(
         },
         texts={RECORD_FILE: record.model_dump_json(indent=2), "methods.txt": methods + "\n"},
         sections=[
+            Section("By class", rows=_class_rows(total, definitions)),
+            Section("Patients", "patients.csv has more columns." * bool(brief), brief),
             Section("Outlines", pictures=overlays, legend=legend),
             *_galleries(folder.path, objects, unflagged, definitions),
-            Section("Patients", rows=brief),
             Section("Methods", methods),
         ],
         notice=f"{synthetic} {_SCREEN_NOTICE * bool(has_candidates)}".strip(),
     )
+
+
+def _class_rows(total: dict[str, Any], definitions: Definitions) -> list[dict[str, Any]]:
+    zones = ZONES * (definitions.margin_um is not None)
+    return [
+        {"class": name or "all"}
+        | {key: total[f"{key}{own}"] for key in ("count", "area_mm2", "per_mm2")}
+        | {f"per_mm2_{zone}": total[f"per_mm2{own}_{zone}"] for zone in zones}
+        for name in (*definitions.classes, *[None] * (len(definitions.classes) > 1))
+        for own in [f"_{name}" if name else ""]
+    ]
 
 
 def _shares(rows: results.Rows) -> dict[str, float | None]:
@@ -228,9 +239,9 @@ def _galleries(
     ]
     return [
         Section(
-            "The least certain objects",
-            f"{len(doubtful)} of {len(objects):,}, with their confidence and diameter."
-            * bool(doubtful),
+            "Objects",
+            f"{len(doubtful)} of {len(objects):,}, the least certain first, with their confidence "
+            "and diameter. Your own have no confidence." * bool(doubtful),
             pictures=[Picture(root / row["picture"], caption(row)) for row in doubtful],
             small=True,
         ),
@@ -244,14 +255,15 @@ def _galleries(
     ]
 
 
-def _methods(definitions: Definitions, edited: int, large: int) -> str:
+def _methods(definitions: Definitions, rows: results.Rows, large: int) -> str:
+    edited = sum(row["edited"] for row in rows)
     model, rules = definitions.model, definitions.rules
     how = f"by the {Screen.version} screen, which finds dense lymphoid tissue"
     if model:
         how = f"by a {model.config.settings.network} network, and each object took the class "
         how += "with the most probability in it"
     trial = model.config.gate if model and model.uses_gate else None
-    sentences = [
+    return sentences(
         f"Tissue was segmented at {definitions.segmenter.mpp:g} µm/px {how}.",
         trial
         and "The network ran only where a screening network flagged tissue, which had kept "
@@ -274,6 +286,6 @@ def _methods(definitions: Definitions, edited: int, large: int) -> str:
         definitions.margin_um is not None
         and f"The margin reached {definitions.margin_um:g} µm to each side of the tumour's "
         "border with other tissue, and an object belonged to the zone of its centre.",
+        results.unused_slides_sentence(rows),
         f"We used gcunet {version('gcunet')}.",
-    ]
-    return " ".join(sentence for sentence in sentences if isinstance(sentence, str))
+    )

@@ -11,6 +11,7 @@ from gcunet.gate import LEAST_OBJECTS, LEAST_SHARE_KEPT, GateTrial
 from gcunet.gate_training import fit_gate, share_kept
 from gcunet.team import Team
 from wsi_cli.reports.charts import lines
+from wsi_cli.reports.formatting import sentences
 from wsi_cli.reports.page import Picture, Section
 from wsi_cli.workflows import results
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
@@ -116,9 +117,6 @@ def train_tls(
         }
         sizes, history = cohort.split_sizes(parts, prepared), fitted.values["history"]
         scores = {k: v for k, v in test.values.items() if k not in ("slides", "slides_ok")}
-        synthetic = results.synthetic_notice(
-            prepared.labelled, parent.seen_patients if parent else ()
-        )
         stored_model = TlsConfig.load(folder.path)
         gate, gate_text = _gate(stored_model.gate)
         method = f"{_method(stored_model, history, from_model)} {gate_text}"
@@ -132,7 +130,7 @@ def train_tls(
             slides=cohort.slide_rows(states, parts),
             texts={"methods.txt": method + "\n"},
             sections=[Section("Training", method, sizes, [_curves(history)]), *test.sections],
-            notice=f"{synthetic} {split_notice(cohort, sizes)}".strip(),
+            notice=sentences(test.notice, split_notice(cohort, sizes)),
         )
 
 
@@ -153,7 +151,8 @@ def _gate(trial: GateTrial | None) -> tuple[dict[str, Any], str]:
         "It is on, and the test scores include it."
         if trial.is_passed
         else f"It is off: it must keep {LEAST_SHARE_KEPT:.0%} of at least {LEAST_OBJECTS}. "
-        "Outlines that began as the screen's count only inside a region of class Searched."
+        "A slide whose outlines were corrected from ours is counted only if it has a region of "
+        "class Searched."
     )
     return (
         values,
