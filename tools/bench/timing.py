@@ -11,7 +11,7 @@ import torch
 
 Works = Iterator[tuple[str, Callable[[], object]]]
 """Named pieces of work. Each is run before the next is asked for."""
-_LONG_S = 1.0
+_LONG_S = 4.0
 
 
 def race(

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ _GREY = (128, 128, 128)
 
 
 def read(path: Path, frame: Frame) -> list[Outline]:
-    document = _parse(path, path.read_bytes())
+    document = _parse(path, path.read_bytes(), _packed)
     features = document.get("features", [document]) if isinstance(document, dict) else document
     if not isinstance(features, list):
         raise ValueError("it is not a list of features")
@@ -46,13 +46,21 @@ def read(path: Path, frame: Frame) -> list[Outline]:
     return list(map(Outline, labels, geometries, measurements))
 
 
-def _parse(path: Path, content: bytes) -> Any:
+def _parse(path: Path, content: bytes, hook: Callable[[Any], Any] | None = None) -> Any:
     # Counted in the text, which takes a tenth of the memory that it does once parsed.
     check_counts(path, outlines=content.count(b'"coordinates"'), vertices=content.count(b"["))
     try:
-        return json.loads(content)
+        return json.loads(content, object_hook=hook)
     except RecursionError as error:
         raise ValueError("it is nested too deeply") from error
+
+
+def _packed(member: dict[str, Any]) -> dict[str, Any]:
+    """Each polygon as soon as it is parsed: the garbage collector would walk all its vertices."""
+    if member.get("type") == "Polygon":
+        with suppress(LookupError, TypeError, ValueError):  # Said later, with the feature's number.
+            member["coordinates"] = list(map(_ring, member["coordinates"]))
+    return member
 
 
 def _polygons(path: Path, geometry: Any, depth: int = 0) -> Iterator[list[Ring]]:
@@ -70,8 +78,8 @@ def _polygons(path: Path, geometry: Any, depth: int = 0) -> Iterator[list[Ring]]
 
 
 def _ring(points: Any) -> Ring:
-    ring = np.array(points, np.float64)
-    if points != [] and ring.shape[1:] not in ((2,), (3,), (4,)):
+    ring = np.asarray(points, np.float64)
+    if ring.shape != (0,) and ring.shape[1:] not in ((2,), (3,), (4,)):
         raise ValueError("its coordinates are not rings of x, y pairs")
     return ring[..., :2]
 

@@ -6,6 +6,7 @@ import gc
 import importlib
 import inspect
 import json
+import os
 import signal
 import sys
 import threading
@@ -140,10 +141,11 @@ def _importing() -> Iterator[None]:
 
 
 @atexit.register
-def _free_triton() -> None:
-    """torch may load it, and it fills the terminal with each object that is left at exit."""
-    if "triton" in sys.modules:
-        gc.unfreeze()
+def _hush_triton() -> None:
+    """torch may load it. It lists each object left at exit, and freeing them takes seconds."""
+    if "triton" in sys.modules and gc.get_freeze_count():
+        sys.stderr.flush()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def command(function: Callable[..., "workflows.Summary"]) -> Callable[..., None]:
