@@ -10,12 +10,15 @@ from torch.testing import assert_close
 
 from carmil import (
     CAR,
+    BagDataset,
     FeatureSource,
     Patient,
     Study,
     SurvivalModel,
     SurvivalSettings,
+    collate_bags,
     compare_models,
+    cox_loss,
     cross_validate,
     paper_tables,
     paper_variants,
@@ -25,7 +28,7 @@ from carmil.mil.abmil import ABMIL
 from carmil.prediction import explain
 from carmil.shift import summarise
 from carmil.synthetic import arranged_tiles
-from carmil.training import fit_together
+from carmil.training import Learner, fit_together
 from wsi_cohort import RunFolder, c_index, make_folds, patient_folds
 from wsi_cohort.synthetic import synthetic_outcomes
 from wsi_core import EncoderIdentity, InputError, TileBag, TileGrid, read_bag, write_bag
@@ -275,3 +278,25 @@ def test_a_declaration_also_holds_for_a_model_that_states_nothing():
     for declared, message in (((None, None), "Declare"), (("other", 0.5), "have encoder e")):
         with pytest.raises(InputError, match=message):
             clams.check_bag(bag, "bag", *declared)
+
+
+def test_a_steps_gradient_is_that_of_one_loss_across_its_patients(trained):
+    patients = trained[0][:8]
+    outcomes = [(own.time, own.event) for own in patients]
+    dataset = BagDataset([own.bags for own in patients], outcomes)
+    bags = [dataset[index] for index in range(8)]
+    together, apart = (Learner.start(6, SurvivalSettings(car=False), CPU) for _ in range(2))
+    together.step(batch := collate_bags(bags))
+    alone = (collate_bags([bag]) for bag in bags)
+    risks = torch.cat([apart.network(own.features, own.layouts, own.mask).risk for own in alone])
+    cox_loss(risks, *batch.targets).backward()
+    assert_close(*([p.grad for p in own.network.parameters()] for own in (together, apart)))
+    with pytest.raises(ValueError, match="batch_size"):
+        SurvivalSettings(batch_size=1)
+
+
+def test_batches_with_no_event_do_no_harm_and_are_counted(trained, caplog):
+    patients = [replace(own, event=not index) for index, own in enumerate(trained[0][:8])]
+    (network,) = fit_together(patients, [SurvivalSettings(epochs=2, batch_size=2)], device=CPU)
+    assert all(weights.isfinite().all() for weights in network.parameters())
+    assert "6 of 8 batches had no event" in caplog.text

@@ -1,5 +1,6 @@
 """Fitting networks to a set of patients."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ from carmil.network import CARMIL
 from carmil.settings import SurvivalSettings
 from wsi_core import Progress, no_progress
 from wsi_core.models import fast_products, needing_memory, seeded
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -68,10 +71,11 @@ def fit_together(
     learners = {run: Learner.start(dataset.dim, run, device) for run in dict.fromkeys(runs)}
     fitted: list[CARMIL | None] = [None] * len(wanted)
     epochs, steps = max(s.epochs for s in wanted), max(1, len(patients) // first.batch_size)
-    rng = np.random.default_rng(first.seed)
+    rng, eventless = np.random.default_rng(first.seed), 0
     with seeded(first.seed), fast_products(device), needing_memory("tiles or batch_size"):
         for epoch in range(1, epochs + 1):
             for step, indices in enumerate(np.array_split(rng.permutation(len(patients)), steps)):
+                eventless += not any(patients[index].event for index in indices)
                 batch = collate_bags([dataset.draw(index, rng) for index in indices])
                 batch = batch._replace(
                     features=batch.features.to(device), mask=batch.mask.to(device)
@@ -88,4 +92,10 @@ def fit_together(
                     fitted[index] = network
             if not learners:
                 break
+    if eventless > 0.1 * epochs * steps:
+        _log.warning(
+            "%d of %d batches had no event, and so no Cox loss. Raise batch_size.",
+            eventless,
+            epochs * steps,
+        )
     return fitted

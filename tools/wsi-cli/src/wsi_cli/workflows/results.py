@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from wsi_cohort.run_folder import STATE
 from wsi_core import atomic_write
 
 _log = logging.getLogger(__name__)
+_TOLD_DOUBTS = 20
 Rows = Sequence[Mapping[str, Any]]
 
 
@@ -116,6 +118,17 @@ def slide_pictures(
     )
 
 
+def _tell_doubts(remarks: Rows) -> None:
+    """A whole cohort often has the same one."""
+    slides: dict[str, list[str]] = {}
+    for remark in remarks:
+        slides.setdefault(remark["message"], []).append(remark["slide"])
+    for message, (first, *others) in islice(slides.items(), _TOLD_DOUBTS):
+        _log.warning("%s%s: %s", first, f" and {len(others):,} more" * bool(others), message)
+    if len(slides) > _TOLD_DOUBTS:
+        _log.warning("slides.csv has further remarks.")
+
+
 def finish(
     folder: RunFolder,
     title: str,
@@ -135,9 +148,7 @@ def finish(
         for row in slides
         if row["message"]
     ]
-    for remark in remarks:
-        if remark["status"] == "ok":
-            _log.warning("%s: %s", remark["slide"], remark["message"])
+    _tell_doubts([remark for remark in remarks if remark["status"] == "ok"])
     attention = Section(
         "Slides that need a look", rows=sorted(remarks, key=lambda row: row["status"])
     )
