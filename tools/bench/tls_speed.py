@@ -121,7 +121,7 @@ def gate(device: torch.device) -> None:
                 none=_run(_command(path, folder, device, "--model", model, "--no-gate"))
             ),
         }
-        race("segment-tls, 201 mm², whole commands", rivals, 1)
+        race("segment-tls, 201 mm², whole commands", rivals, 2)
         with workers.LocalWorkers(device=str(device)) as pool:
 
             def segment(slide: Path, gate: bool) -> None:
@@ -132,7 +132,7 @@ def gate(device: torch.device) -> None:
 
             segment(slides["test"], True)
             warm = {"gate": partial(segment, path, True), "no gate": partial(segment, path, False)}
-            race("The same, with the libraries loaded, as for a cohort's next slide", warm, 1)
+            race("The same, with the libraries loaded, as for a cohort's next slide", warm, 3)
         for name, out in outs.items():
             row = pd.read_csv(out / "slides.csv").iloc[0]
             print(

@@ -1,3 +1,4 @@
+import copy
 import os
 from typing import ClassVar, Literal
 
@@ -100,3 +101,19 @@ def test_a_config_may_have_a_byte_order_mark_but_not_any_size(tmp_path):
     os.truncate(path, 65 * 2**20)
     with pytest.raises(InputError, match="limit of 64 MB"):
         Config.load(tmp_path)
+
+
+def test_quickened_layers_give_the_same_values_and_gradients(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    quick = copy.deepcopy(plain := torch.nn.Linear(160, 128))
+    models.quicken_linear_layers(quick)
+    assert type(quick) is not type(plain)
+    for shape in ((3, 160), (200, 160), (4, 50, 160)):
+        inputs = torch.randn(shape, requires_grad=True)
+        outputs = [layer(inputs) for layer in (plain, quick)]
+        gradients = [
+            torch.autograd.grad(output.square().mean(), (inputs, *layer.parameters()))
+            for output, layer in zip(outputs, (plain, quick), strict=True)
+        ]
+        torch.testing.assert_close(*outputs)
+        torch.testing.assert_close(*gradients)

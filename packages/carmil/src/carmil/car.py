@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from carmil.layout import Group, Layouts, Place, join_groups
 from carmil.losses import car_losses
 from wsi_core import InputError
+from wsi_core.models import quicken_linear_layers
 from wsi_graphs import MeanGraphConv
 
 
@@ -41,6 +42,7 @@ class CAR(nn.Module):
         self.decoder = nn.ModuleList(
             MeanGraphConv(self.width, self.width) for _ in range(decoder_layers)
         )
+        quicken_linear_layers(self)
 
     def forward(
         self, features: Tensor, positions: Place | Sequence[Place] | Layouts, decode: bool = True

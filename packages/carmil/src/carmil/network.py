@@ -13,6 +13,7 @@ from carmil.mil.base import MilOutput
 from carmil.mil.registry import mil_builder
 from carmil.settings import SurvivalSettings
 from wsi_core import InputError
+from wsi_core.models import quicken_linear_layers
 
 _CONTRACT = "It is built as Class(dim), and called as model(features, mask) for one risk a patient."
 
@@ -36,6 +37,8 @@ class CARMIL(nn.Module):
         sizes = settings.model_dump(include=names)
         self.car = CAR(dim, **sizes, columns=settings.car_columns) if settings.car else None
         self.mil = mil_builder(settings.mil)(self.car.width if self.car else dim)
+        if ":" not in settings.mil:
+            quicken_linear_layers(self.mil)
         self._pools_bags_apart = not (
             ":" in settings.mil
             or getattr(self.mil, "uses_layouts", False)

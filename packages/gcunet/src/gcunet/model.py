@@ -27,6 +27,7 @@ from wsi_core.models import (
     choose_device,
     load_weights,
     mixed_precision,
+    quicken_linear_layers,
     save_weights,
 )
 from wsi_tiling import Slide, read_tiles, tile_box
@@ -67,6 +68,7 @@ class TlsModel:
     ) -> None:
         self.config = config
         self.network = network.eval()
+        quicken_linear_layers(network)
         self.device = next(network.parameters()).device
         self.classes = config.classes
         self.mpp = config.settings.mpp

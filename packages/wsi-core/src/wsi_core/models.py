@@ -58,6 +58,26 @@ def fast_products(device: torch.device) -> Iterator[None]:
         torch.set_float32_matmul_precision(before)
 
 
+class _ConvolvedLinear(torch.nn.Linear):
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if not input.is_cpu or input.dtype != torch.float32 or input.shape[:-1].numel() < 128:
+            return super().forward(input)
+        column = input.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2)
+        products = torch.conv2d(column, self.weight[..., None, None], self.bias)
+        return products.permute(0, 2, 3, 1).reshape(*input.shape[:-1], self.out_features)
+
+
+def quicken_linear_layers(network: torch.nn.Module) -> None:
+    """Run them as 1 × 1 convolutions on a CPU with AVX-512. Results change only by rounding.
+
+    Torch leaves products to MKL, which is half as fast on AMD's as oneDNN's convolutions.
+    """
+    if torch.backends.cpu.get_cpu_capability() == "AVX512":
+        for layer in network.modules():
+            if type(layer) is torch.nn.Linear and min(layer.weight.shape) >= 128:
+                layer.__class__ = _ConvolvedLinear
+
+
 @contextmanager
 def needing_memory(settings: str) -> Iterator[None]:
     """For work in which a smaller batch would change the result: say what to lower."""

@@ -52,8 +52,11 @@ class Encoder:
         return EncoderIdentity(self.name, hash_weights(self.network.state_dict()), steps)
 
     @cached_property
-    def _normalisation(self) -> Tensor:
-        return torch.tensor([self.mean, self.std], device=self.device)[..., None, None]
+    def _normalisation(self) -> tuple[Tensor, ...]:
+        """The mean and the deviation, unless they change nothing."""
+        if not any(self.mean) and set(self.std) == {1}:
+            return ()
+        return torch.tensor([self.mean, self.std], device=self.device)[..., None, None].unbind()
 
     @cached_property
     def _batches(self) -> ShrinkingBatches:
@@ -61,14 +64,15 @@ class Encoder:
 
     def __call__(self, pixels: NDArray[np.uint8]) -> Tensor:
         """uint8 (b, h, w, 3) to features (b, d) on the device. It does not wait for a GPU."""
-        device, (mean, std) = self.device, self._normalisation
+        device, steps = self.device, self._normalisation
         on_gpu = device.type == "cuda"
         budget = _CPU_PIXELS_PER_THREAD * torch.get_num_threads()
         if not on_gpu:
             self._batches.limit = max(1, budget // (pixels.shape[1] * pixels.shape[2]))
 
         def embed(rows: slice) -> Tensor:
-            return self.network(to_images(pixels[rows], device).sub_(mean).div_(std))
+            images = to_images(pixels[rows], device)
+            return self.network(images.sub_(steps[0]).div_(steps[1]) if steps else images)
 
         # float16 has three more bits than bfloat16, and keeps features close to a CPU's.
         with torch.inference_mode(), torch.autocast("cuda", torch.float16, enabled=on_gpu):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from wsi_core import InputError
-from wsi_core.models import choose_device
+from wsi_core.models import choose_device, quicken_linear_layers
 from wsi_tiling.encoders import histo_tiny, pathology
 from wsi_tiling.encoders.encoder import Encoder, EncoderEntry
 from wsi_tiling.encoders.timm_models import is_timm_model, timm_encoder
@@ -80,7 +80,7 @@ def _load(name: str, device: torch.device, _version: object) -> Encoder:
         raise InputError(
             f"--encoder {name}", cause, f"{remedy} Ready with no download: {ready}."
         ) from error
-    encoder.network.eval().requires_grad_(False)
+    quicken_linear_layers(encoder.network.eval().requires_grad_(False))
     encoder.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     return encoder
 
