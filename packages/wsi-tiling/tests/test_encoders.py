@@ -223,7 +223,7 @@ def test_features_agree_on_a_gpu(slide, grid):
     assert np.linalg.norm(cpu - gpu) < 0.03 * np.linalg.norm(cpu)
 
 
-def test_the_released_classifier_is_unchanged_and_its_quick_copy_agrees():
+def test_the_released_classifier_is_unchanged_and_its_quick_copy_agrees(monkeypatch):
     import hashlib
 
     from wsi_tiling.encoders import tissue_classifier, to_images
@@ -235,6 +235,8 @@ def test_the_released_classifier_is_unchanged_and_its_quick_copy_agrees():
     network = tissue_classifier.load_tissue_classifier()
     pixels = np.random.default_rng(0).integers(256, size=(2, 64, 96, 3), dtype=np.uint8)
     expected = network(to_images(pixels, torch.device("cpu")))
-    torch.testing.assert_close(
-        network.for_inference().classify(pixels), expected, atol=1e-3, rtol=1e-3
-    )
+    quick = network.for_inference()
+    chances = quick.classify(pixels).softmax(1)
+    torch.testing.assert_close(chances, expected.softmax(1), atol=0.03, rtol=0)
+    monkeypatch.setattr(tissue_classifier, "cpu_has_bfloat16", lambda: False)
+    torch.testing.assert_close(quick.classify(pixels), expected, atol=1e-3, rtol=1e-3)

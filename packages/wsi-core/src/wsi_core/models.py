@@ -47,6 +47,11 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
 
+def cpu_has_bfloat16() -> bool:
+    """In its instructions: emulated, it is slower than float32. Older torch cannot tell."""
+    return bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
+
+
 @contextmanager
 def fast_products(device: torch.device) -> Iterator[None]:
     """TensorFloat-32 products on a GPU: several times faster, with the range of float32."""

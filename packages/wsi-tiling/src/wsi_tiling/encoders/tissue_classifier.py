@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from wsi_core.models import cpu_has_bfloat16
 from wsi_tiling.encoders.encoder import to_images
 from wsi_tiling.encoders.histo_tiny import CLASSES
 
@@ -48,13 +49,16 @@ class TissueClassifier(nn.Module):
         return self.head(self.layers(_densities(images)))
 
     def classify(self, pixels: NDArray[np.uint8]) -> Tensor:
-        """The same from uint8 (b, h, w, 3). On a CPU, a table saves five passes over the pixels."""
+        """The same from uint8 (b, h, w, 3). On a CPU, a table saves five passes over the pixels.
+
+        One that has bfloat16 uses it in all but the head, which halves the time.
+        """
         if (device := self.head.weight.device).type != "cpu":
             return self(to_images(pixels, device))
         looked_up = cv2.LUT(pixels.reshape(-1, pixels.shape[2] * 3), _DENSITY_OF_BYTE)
-        return self.head(
-            self.layers(torch.from_numpy(looked_up).view(pixels.shape).permute(0, 3, 1, 2))
-        )
+        with torch.autocast("cpu", torch.bfloat16, enabled=cpu_has_bfloat16()):
+            hidden = self.layers(torch.from_numpy(looked_up).view(pixels.shape).permute(0, 3, 1, 2))
+        return self.head(hidden.float())
 
     def for_inference(self) -> "TissueClassifier":
         """A quicker copy, with each normalisation folded into its convolution."""
