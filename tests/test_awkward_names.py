@@ -91,9 +91,10 @@ def test_a_home_that_cannot_be_written_and_a_path_in_another_script(demo, study)
     # Nothing can be made under a file, even by root.
     home = folder / "clinical.csv"
     env = {k: v for k, v in os.environ.items() if not re.match("XDG_|MPL|HF_HOME|TORCH_", k)}
+    env |= {"HOME": str(home), "PYTHONIOENCODING": "ascii"}
     line = "segment-tls slides --model tls-model -o 結果"
     command = [sys.executable, "-m", "wsi_cli", *line.split()]
-    done = subprocess.run(command, cwd=folder, env=env | {"HOME": str(home)}, capture_output=True)
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True)
     assert done.returncode == 0, done.stderr
     assert b"Traceback" not in done.stderr and b"leaked" not in done.stderr
     assert pd.read_csv(folder / "結果/slides.csv")["count"].notna().sum() == 4

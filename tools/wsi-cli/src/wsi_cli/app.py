@@ -1,9 +1,15 @@
 """The `wsi-cli` program. Nothing heavy is imported until a command runs."""
 
+import io
+import sys
+
 import typer
 
 from wsi_cli.commands import setup, slides, statistics, survival, tls
 from wsi_cli.commands.common import command
+
+if isinstance(sys.stdout, io.TextIOWrapper):
+    sys.stdout.reconfigure(errors="backslashreplace")  # A log file's encoding may lack µ.
 
 app = typer.Typer(
     help="From H&E slides to survival models (CARMIL) and TLS outlines (GCUNet). "
