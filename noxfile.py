@@ -33,10 +33,11 @@ SUITES = [
     ("3.12", "wsi-graphs", "packages/wsi-graphs/tests"),
     (None, "wsi-cli[cluster]", "tools/wsi-cli/tests tests"),
 ]
-# Independent implementations that a suite checks its numbers against.
+# Independent implementations that a suite checks its numbers against, or writes its inputs with.
 REFERENCES = {
     "gcunet": ("scikit-learn",),
     "wsi-cohort": ("openpyxl", "scikit-survival", "statsmodels"),
+    "wsi-cli[cluster]": ("openpyxl",),
 }
 
 

@@ -49,7 +49,8 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 
 def cpu_has_bfloat16() -> bool:
     """In its instructions: emulated, it is slower than float32. Older torch cannot tell."""
-    return bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
+    capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    return bool(capabilities.get("avx512_bf16"))
 
 
 @contextmanager
