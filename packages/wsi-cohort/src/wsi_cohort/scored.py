@@ -126,13 +126,13 @@ def read_scores(
 
 def _as_trained(path: str | Path, outcomes: Outcomes, columns: OutcomeColumns) -> Outcomes:
     """Held-out risks carry their outcomes, which show the endpoint if the user names none."""
-    if columns.endpoint or columns.time or columns.event:
+    if columns.endpoint or columns.time or columns.event or not outcomes.endpoint:
         return outcomes
     try:
         trained = read_outcomes(path).patients[["time", "event"]]
     except InputError:
         return outcomes
-    for endpoint in (None, *ENDPOINTS) if outcomes.endpoint else ():
+    for endpoint in (None, *ENDPOINTS):
         with suppress(InputError):
             named = replace(columns, endpoint=endpoint)
             other = read_outcomes(outcomes.rows.path, named) if endpoint else outcomes

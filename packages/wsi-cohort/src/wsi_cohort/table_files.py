@@ -5,20 +5,19 @@ import io
 import re
 import sys
 import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 from bs4 import UnicodeDammit
-from python_calamine import CalamineError
 
 from wsi_core import InputError
+from wsi_core.errors import check_limit, refusing
 
-MAX_TABLE_BYTES = 256 * 2**20
+MAX_TABLE_MB = 256
 MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 1_000_000, 100_000, 30_000_000
 _ENCODINGS = ["utf-8", "windows-1252"]
 """In this order, for a file with no byte-order mark."""
@@ -55,9 +54,7 @@ def limit_cells(path: Path, rows: int, columns: int) -> None:
 
 
 def _limit_bytes(path: Path, size: int) -> None:
-    if size > MAX_TABLE_BYTES:
-        cause = f"it is over the limit of {MAX_TABLE_BYTES >> 20} MB"
-        raise InputError(path, cause, "Keep only the columns that you need.")
+    check_limit(path, size / 2**20, MAX_TABLE_MB, "MB", "Keep only the columns that you need.")
 
 
 def _splittings(path: Path) -> list[Reading]:
@@ -105,12 +102,5 @@ def _clean(row: Iterable[str]) -> list[str]:
     ]
 
 
-@contextmanager
-def _as_table(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (CalamineError, csv.Error, OSError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        cause = f"it cannot be read as a table ({error})"
-        raise InputError(path, cause, "Save it again as CSV or xlsx.") from error
+def _as_table(path: Path) -> AbstractContextManager[None]:
+    return refusing(path, "it cannot be read as a table", "Save it again as CSV or xlsx.")

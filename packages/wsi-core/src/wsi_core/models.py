@@ -16,8 +16,7 @@ from pydantic_core import from_json
 from safetensors import SafetensorError
 
 from wsi_core.atomic import atomic_write
-from wsi_core.errors import InputError, check_limit, refusing
-from wsi_core.errors import describe_invalid as describe_invalid
+from wsi_core.errors import InputError, check_limit, describe_invalid, refusing
 
 FORMAT_VERSION = 1
 CONFIG_FILE = "config.json"

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_origin
 from pydantic import BaseModel, ValidationError
 
 from wsi_core import InputError, Progress, no_progress, worker_progress
+from wsi_core.errors import describe_invalid
 
 if TYPE_CHECKING:
     from wsi_cohort import Shard
@@ -57,7 +58,6 @@ def read_settings(
 ) -> Settings:
     """`changes` that are not None beat the TOML file, which beats `defaults`."""
     from wsi_cohort import OutcomeColumns
-    from wsi_core.models import describe_invalid
 
     try:
         if config and Path(config).stat().st_size > _MAX_SETTINGS_BYTES:

@@ -185,10 +185,14 @@ def _listed_twice(
         for entry in slides[row.patient]:
             holders.setdefault(digests[entry.slide], {})[row.patient] = row.time, row.event
     twins: dict[str, str] = {}
-    for (first, *others), outcomes in ((own, set(own.values())) for own in holders.values()):
-        if len(outcomes) == 1:
+    mixed = []
+    for outcomes in holders.values():
+        first, *others = outcomes
+        if len(set(outcomes.values())) == 1:
             twins |= dict.fromkeys(others, first)
-    if mixed := [list(own) for own in holders.values() if len(set(own.values())) > 1]:
+        else:
+            mixed.append([first, *others])
+    if mixed:
         _log.warning(
             "%s patients share their features with one of another outcome, such as %s and %s. "
             "Is a file misnamed?",

@@ -10,7 +10,7 @@ import pandas as pd
 
 from carmil import SurvivalConfig
 from carmil.mil.registry import source_files
-from wsi_cli.reports.formatting import plural
+from wsi_cli.reports.formatting import plural, sentences
 from wsi_cli.reports.page import Picture, Section
 from wsi_cli.workflows import results
 from wsi_cli.workflows.bag_job import BagJob
@@ -199,7 +199,7 @@ def predict_survival(
                 Section("Patients", meaning, predictions),
                 *_picture_sections(folder.path, patients, found),
             ],
-            notice=f"{synthetic} {warning}".strip(),
+            notice=sentences(synthetic, warning),
         )
 
 

@@ -15,6 +15,7 @@ from gcunet.evaluation import confusions_by_patient
 from gcunet.team import Team
 from wsi_cli.reports.charts import lines
 from wsi_cli.reports.estimates import split_estimates, write_estimates
+from wsi_cli.reports.formatting import sentences
 from wsi_cli.reports.page import Picture, Section
 from wsi_cli.workflows import results
 from wsi_cli.workflows.options import DEFAULT_RUN, Run
@@ -130,7 +131,7 @@ def compare_tls(
                     "Models", "Each folder is a model for segment-tls.", trained, name="models"
                 ),
             ],
-            notice=f"{synthetic} {split_notice(cohort, sizes)}".strip(),
+            notice=sentences(synthetic, split_notice(cohort, sizes)),
         )
     stopped = [
         {"slide": name, "status": "failed", "message": f"{name}: {why}"}

@@ -144,7 +144,7 @@ def finish_segmentation(
             *_galleries(folder.path, objects, unflagged, definitions),
             Section("Methods", methods),
         ],
-        notice=f"{synthetic} {_SCREEN_NOTICE * bool(has_candidates)}".strip(),
+        notice=sentences(synthetic, has_candidates and _SCREEN_NOTICE),
     )
 
 
